@@ -1,16 +1,15 @@
 """Gradient-boosted trees native to Polars."""
 
-from plboost.cross_validation import CrossValidation, cross_validate
-from plboost.data.sources import Source, scan
 from plboost.errors import PlboostError
+from plboost.evaluation.cross_validation import CrossValidation, cross_validate
 from plboost.fitting import fit
+from plboost.io.sources import Source, scan
+from plboost.jobs.report import ScoreReport
 from plboost.losses.base import AllRows, LeafRows, Loss
 from plboost.losses.likelihood import Gamma, LogLoss, Poisson, Tweedie
 from plboost.losses.regression import AbsoluteError, Huber, Quantile, SquaredError
 from plboost.model import Model, load
-from plboost.scoring.report import ScoreReport
-
-__version__ = "0.1.0"
+from plboost.runtime.version import __version__
 
 __all__ = [
     "AbsoluteError",
@@ -29,6 +28,7 @@ __all__ = [
     "Source",
     "SquaredError",
     "Tweedie",
+    "__version__",
     "cross_validate",
     "fit",
     "load",

@@ -1,8 +1,9 @@
-"""The one exception that plboost raises, and helpers that word it."""
+"""The one exception that plboost raises, and helpers that check arguments and word it."""
 
 import difflib
 import importlib
 from collections.abc import Iterable
+from numbers import Integral, Real
 from types import ModuleType
 
 _NAMES_LISTED = 12
@@ -20,6 +21,16 @@ def suggest(name: str, known: Iterable[str]) -> str:
         return f"Did you mean {by_folded[near[0]]!r}?"
     more = f" and {len(names) - _NAMES_LISTED} more" if len(names) > _NAMES_LISTED else ""
     return f"Choose from: {', '.join(map(repr, names[:_NAMES_LISTED]))}{more}." if names else ""
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def require_whole(name: str, value: object, low: int, high: int) -> int:
+    if not (is_number(value) and isinstance(value, Integral) and low <= int(value) <= high):
+        raise PlboostError(f"`{name}` must be a whole number from {low} to {high:,}, not {value!r}.")
+    return int(value)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

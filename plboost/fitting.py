@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, Literal, Never
 
 import polars as pl
 
-from plboost.data.locations import PathLike, StorageOptions
-from plboost.data.sources import Source, open_source
-from plboost.errors import PlboostError, suggest
+from plboost.data.roles import FeatureChoice, Roles
+from plboost.errors import PlboostError, is_number, suggest
+from plboost.io.sources import Source, open_source
+from plboost.io.storage.locations import PathLike, StorageOptions
 from plboost.losses.base import Loss
 from plboost.losses.catalogue import describe_loss, quantile_levels, resolve_loss
 from plboost.model import Model
 from plboost.record import Record
-from plboost.training.options import Options, is_number
-from plboost.training.roles import FeatureChoice, Roles
+from plboost.training.options import Options
 from plboost.trees.booster import Booster
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def fit(
     _check_stopping(options, validation)
     if isinstance(init, Model):
         features = init.features if features is None else features
-        offset = init._booster.offset if offset is None else offset
+        offset = init.booster.offset if offset is None else offset
         if loss is None and (loss := init.loss) is None:
             raise PlboostError("`init` was trained with your own loss. Pass that loss again as `loss`.")
     loss = resolve_loss("squared_error" if loss is None else loss)
@@ -93,9 +93,9 @@ def fit(
     source = open_source(data, storage_options=storage_options)
     with source.reading():
         roles = Roles.resolve(source.frame.collect_schema(), target, features, weight, offset)
-    roles.check_constraints(options)
+    roles.check_constraints(options.monotone, options.interactions)
     if isinstance(init, Model):
-        roles = _continued(init._booster, roles, loss)
+        roles = _continued(init.booster, roles, loss)
     elif init is not None and not (is_number(init) and math.isfinite(init)):
         raise PlboostError(f"`init` must be a finite number or a Model, not {init!r}.")
 
@@ -112,13 +112,13 @@ def fit(
             with other.reading():
                 roles.check_present(other.frame.collect_schema())
             held_out = _open_table(other, roles, client, tables)
-        start = init._booster if isinstance(init, Model) else None if init is None else float(init)
+        start = init.booster if isinstance(init, Model) else None if init is None else float(init)
         table = _open_table(source, roles, client, tables)
         request = Request(source, table, roles, loss, options, start, held_out, progress, log)
         trained = train(request)
 
     history = (
-        pl.concat([init._record.history, trained.history]) if isinstance(init, Model) else trained.history
+        pl.concat([init.record.history, trained.history]) if isinstance(init, Model) else trained.history
     )
     record = Record(target, weight, describe_loss(loss), trained.settings.record(), trained.rows, history)
     return Model(trained.booster, record)

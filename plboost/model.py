@@ -8,88 +8,90 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from plboost import calibration, evaluation, model_file
-from plboost.data.failures import without_secrets
-from plboost.data.files import read_bytes, write_bytes
-from plboost.data.locations import PathLike, StorageOptions
-from plboost.errors import import_extra
+from plboost.errors import import_extra, require_whole
+from plboost.evaluation import calibration
+from plboost.evaluation.evaluate import evaluate
 from plboost.explain.contributions import Explainer
 from plboost.explain.dependence import AVERAGED_ROWS, Grid, partial_dependence
 from plboost.explain.importance import PERMUTED_ROWS, REPEATS, importance
 from plboost.explain.markup import summary_html
 from plboost.explain.nodes import node_table
-from plboost.explain.rows import Sample, scoring_batches
+from plboost.explain.rows import Sample
+from plboost.explain.summary import summary_text
+from plboost.io.storage.failures import without_secrets
+from plboost.io.storage.files import read_bytes, write_bytes
+from plboost.io.storage.locations import PathLike, StorageOptions
 from plboost.losses.base import Loss
 from plboost.losses.catalogue import rebuild_loss
 from plboost.record import Record
+from plboost.scoring.reading import scoring_batches
 from plboost.scoring.scorer import Scorer
-from plboost.summary import summary_text
-from plboost.training.options import require_whole
+from plboost.trees import model_file
 from plboost.trees.booster import PREDICTION, Booster
 
 if TYPE_CHECKING:
-    from plboost.data.publish import Mode, OutputFormat
+    from plboost.convert.sql import Dialect
     from plboost.explain.plots import Plots
-    from plboost.scoring.report import ScoreReport
-    from plboost.scoring.sql import Dialect
+    from plboost.io.publish import Mode, OutputFormat
+    from plboost.jobs.report import ScoreReport
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """Boosted trees, from `pb.fit` or `pb.load`. Immutable, picklable and safe to share between threads."""
 
-    _booster: Booster
-    _record: Record
+    booster: Booster
+    record: Record
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._booster, self._record)
+        return Model, (self.booster, self.record)
 
     def __repr__(self) -> str:
-        return summary_text(self._booster, self._record)
+        return summary_text(self.booster, self.record)
 
     def _repr_html_(self) -> str:
-        return summary_html(self._booster, self._record)
+        return summary_html(self.booster, self.record)
 
     @cached_property
-    def _scorer(self) -> Scorer:
-        return Scorer(self._booster)
+    def scorer(self) -> Scorer:
+        return Scorer(self.booster)
 
     @cached_property
     def _explainer(self) -> Explainer:
-        return Explainer(self._scorer)
+        return Explainer(self.scorer)
 
     @property
     def features(self) -> list[str]:
-        return [feature.name for feature in self._booster.features]
+        return [feature.name for feature in self.booster.features]
 
     @property
     def target(self) -> str:
-        return self._record.target
+        return self.record.target
 
     @property
     def loss(self) -> Loss | None:
         """The loss that it was trained with, or None if that was a user's own."""
-        return rebuild_loss(self._record.loss)
+        return rebuild_loss(self.record.loss)
 
     @property
     def n_trees(self) -> int:
         """The rounds of boosting that it keeps."""
-        return self._booster.n_trees
+        return self.booster.n_trees
 
     @property
     def options(self) -> dict[str, Any]:
         """The options of its latest fit, those that plboost chose included."""
-        return deepcopy(self._record.options)
+        return deepcopy(self.record.options)
 
     @cached_property
     def fingerprint(self) -> str:
         """A SHA-256 of the model's content."""
-        return model_file.fingerprint(self._booster, self._record)
+        return model_file.fingerprint(self.booster, self.record)
 
     @property
     def history(self) -> pl.DataFrame:
         """For each round: the mean training `loss` after it, Huber's `delta` in it, and the `validation_loss`."""
-        history, levels = self._record.history, self._booster.quantiles
+        history, levels = self.record.history, self.booster.quantiles
         label = (
             [] if levels is None else [pl.lit(pl.Series(levels)).gather(pl.col("output")).alias("quantile")]
         )
@@ -97,10 +99,10 @@ class Model:
 
     def truncate(self, n_trees: int) -> "Model":
         """The model as it stood after its first `n_trees` rounds."""
-        booster = self._booster.first(require_whole("n_trees", n_trees, 0, self.n_trees))
-        history = self._record.history.filter(pl.col("round") <= n_trees)
+        booster = self.booster.first(require_whole("n_trees", n_trees, 0, self.n_trees))
+        history = self.record.history.filter(pl.col("round") <= n_trees)
         return Model(
-            booster, replace(self._record, history=history, options=self.options | {"n_estimators": n_trees})
+            booster, replace(self.record, history=history, options=self.options | {"n_estimators": n_trees})
         )
 
     def expr(self, native: bool = False, *, n_trees: int | None = None) -> pl.Expr:
@@ -111,21 +113,21 @@ class Model:
         if n_trees is not None:
             return self.truncate(n_trees).expr(native)
         if native:
-            from plboost.scoring.native import native_expr
+            from plboost.convert.native import native_expr
 
-            return native_expr(self._booster)
-        return self._scorer.expr()
+            return native_expr(self.booster)
+        return self.scorer.expr()
 
     def predict(
         self, data: Any, *, n_trees: int | None = None, storage_options: StorageOptions = None
     ) -> pl.Series:
         """A prediction for each row of anything that `pb.fit` takes, from all trees or the first `n_trees`."""
-        scorer = self._scorer if n_trees is None else self.truncate(n_trees)._scorer
+        scorer = self.scorer if n_trees is None else self.truncate(n_trees).scorer
         if isinstance(data, pl.DataFrame):
             return scorer.predict(data)
         predictions = map(scorer.predict, scoring_batches(scorer, data, storage_options))
         return pl.concat(
-            [pl.Series(PREDICTION, dtype=self._booster.prediction_dtype), *predictions], rechunk=True
+            [pl.Series(PREDICTION, dtype=self.booster.prediction_dtype), *predictions], rechunk=True
         )
 
     def score(
@@ -147,9 +149,9 @@ class Model:
 
         `explain=True` adds the struct of `explain_expr`. With a Dask `client`, its workers do the job.
         """
-        from plboost.scoring.job import JobOptions, ScoringPlan, score
+        from plboost.jobs.job import JobOptions, ScoringPlan, score
 
-        plan = ScoringPlan(self._booster, self.fingerprint, (self.explain_expr(),) if explain else ())
+        plan = ScoringPlan(self.booster, self.fingerprint, (self.explain_expr(),) if explain else ())
         options = JobOptions(
             keep=keep,
             partition_by=partition_by,
@@ -167,9 +169,9 @@ class Model:
 
     def to_sql(self, dialect: "Dialect") -> str:
         """One SQL expression for the prediction, in "duckdb", "spark" or "postgres"."""
-        from plboost.scoring.sql import to_sql
+        from plboost.convert.sql import to_sql
 
-        return to_sql(self._booster, dialect)
+        return to_sql(self.booster, dialect)
 
     def evaluate(
         self,
@@ -180,8 +182,8 @@ class Model:
         storage_options: StorageOptions = None,
     ) -> pl.DataFrame:
         """Metrics on data that holds the target, for each group of `by`. `weighted=False` ignores the weight."""
-        record = self._record if weighted else replace(self._record, weight=None)
-        return evaluation.evaluate(self._scorer, record, data, by, storage_options)
+        record = self.record if weighted else replace(self.record, weight=None)
+        return evaluate(self.scorer, record, data, by, storage_options)
 
     def explain(
         self, data: Any, *, quantile: float | None = None, storage_options: StorageOptions = None
@@ -192,7 +194,7 @@ class Model:
         """
         nothing = self._explainer.schema(quantile).to_frame()
         frames = (
-            [data] if isinstance(data, pl.DataFrame) else scoring_batches(self._scorer, data, storage_options)
+            [data] if isinstance(data, pl.DataFrame) else scoring_batches(self.scorer, data, storage_options)
         )
         return pl.concat([nothing, *(self._explainer.explain(frame, quantile) for frame in frames)])
 
@@ -214,7 +216,7 @@ class Model:
         Given data with the target, it adds `permutation`: how far the mean loss rises, on a sample of at most
         `max_rows`, when the feature is shuffled.
         """
-        return importance(self._scorer, self._record, data, repeats, Sample(max_rows, seed, storage_options))
+        return importance(self.scorer, self.record, data, repeats, Sample(max_rows, seed, storage_options))
 
     def partial_dependence(
         self,
@@ -231,12 +233,12 @@ class Model:
         `grid` is the most values to take for a feature, or maps features to their values.
         """
         sample = Sample(max_rows, seed, storage_options)
-        return partial_dependence(self._scorer, self._record, data, features, grid, sample)
+        return partial_dependence(self.scorer, self.record, data, features, grid, sample)
 
     @property
     def trees(self) -> pl.DataFrame:
         """A row for each node. Rows that meet a split's `condition` go left."""
-        return node_table(self._booster)
+        return node_table(self.booster)
 
     @property
     def plot(self) -> "Plots":
@@ -244,7 +246,7 @@ class Model:
         import_extra("altair", "plot")
         from plboost.explain.plots import Plots
 
-        return Plots(self._scorer, self._record)
+        return Plots(self.scorer, self.record)
 
     def report(
         self,
@@ -259,16 +261,16 @@ class Model:
             import_extra(module, "plot")
         from plboost.explain.report import write_report
 
-        write_report(self._scorer, self._record, data, path, keep, storage_options)
+        write_report(self.scorer, self.record, data, path, keep, storage_options)
 
     def calibrate(self, holdout: Any, *, storage_options: StorageOptions = None) -> "Model":
         """A model whose quantiles are moved to their nominal coverage, using rows that it was not trained on."""
-        booster, rows = calibration.calibrate(self._scorer, self._record, holdout, storage_options)
-        return Model(booster, replace(self._record, options=self.options | {"calibration_rows": rows}))
+        booster, rows = calibration.calibrate(self.scorer, self.record, holdout, storage_options)
+        return Model(booster, replace(self.record, options=self.options | {"calibration_rows": rows}))
 
     def save(self, path: PathLike, *, storage_options: StorageOptions = None) -> None:
         """Write one JSON file, atomically."""
-        write_bytes(path, model_file.to_json(self._booster, self._record), storage_options)
+        write_bytes(path, model_file.to_json(self.booster, self.record), storage_options)
 
 
 def load(path: PathLike, *, storage_options: StorageOptions = None) -> Model:

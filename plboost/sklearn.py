@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from plboost.arrays import Array, Floats
 from plboost.errors import PlboostError, import_extra
 from plboost.explain.outputs import output_of, unused_name
 from plboost.fitting import fit
 from plboost.losses.base import Loss
 from plboost.losses.catalogue import resolve_loss
 from plboost.model import Model
+from plboost.runtime.arrays import Array, Floats
 
 import_extra("sklearn", "sklearn")
 
@@ -193,7 +193,7 @@ class PlboostRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         """R². For a quantile set, that of the quantile nearest the median."""
         prediction = self.predict(X)
         if prediction.ndim > 1:
-            prediction = prediction[:, output_of(self.model_._booster, None)]
+            prediction = prediction[:, output_of(self.model_.booster, None)]
         return float(r2_score(y, prediction, sample_weight=sample_weight))
 
 
@@ -237,7 +237,7 @@ class PlboostClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def decision_function(self, X: Any) -> Floats:
         """The log odds of the second of `classes_`."""
         features = self._fitted_on(X)
-        return np.asarray(self.model_._scorer.raw(features)[0])
+        return np.asarray(self.model_.scorer.raw(features)[0])
 
     def predict_proba(self, X: Any) -> Floats:
         features = self._fitted_on(X)

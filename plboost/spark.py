@@ -46,7 +46,7 @@ def output_schema(model: Model, schema: "StructType", *, name: str = PREDICTION)
     if not isinstance(schema, StructType):
         raise PlboostError(f"`schema` must be a Spark DataFrame's `.schema`, not {type(schema).__name__}.")
     _columns_read(model, schema.fieldNames(), name)
-    booster = model._booster
+    booster = model.booster
     dtype: DataType = DoubleType()
     if booster.quantiles is not None:
         dtype = StructType([StructField(level, dtype) for level in booster.output_names])
@@ -58,7 +58,7 @@ def _columns_read(model: Model, present: list[str], name: str) -> list[str]:
     # Spark takes names that differ only in case for the same.
     if clashes := [column for column in present if column.casefold() == name.casefold()]:
         raise PlboostError(f"The data already has a column {clashes[0]!r}. Give the output another `name`.")
-    read = list(model._booster.dtypes)
+    read = list(model.booster.dtypes)
     require_columns(model.features, present, "feature")
     require_columns(read, present, "offset")
     if repeated := [column for column in read if present.count(column) > 1]:

@@ -84,7 +84,7 @@ def files(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 def assert_same_model(found: pb.Model, expected: pb.Model, rows: pl.DataFrame | None = None) -> None:
-    for ours, theirs in zip(found._booster.ensembles, expected._booster.ensembles, strict=True):
+    for ours, theirs in zip(found.booster.ensembles, expected.booster.ensembles, strict=True):
         assert ours.bins == theirs.bins
         for part in ("feature", "cut", "missing_right", "right_sets"):
             np.testing.assert_array_equal(getattr(ours.nodes, part), getattr(theirs.nodes, part))

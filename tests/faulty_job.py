@@ -10,8 +10,8 @@ from pathlib import Path
 from lakehouse import Target
 
 import plboost as pb
-from plboost.data.publish import delta, iceberg, parquet_file, parquet_folder, table_runs
-from plboost.scoring.report import Tally
+from plboost.io.publish import delta, iceberg, parquet_file, parquet_folder, table_runs
+from plboost.jobs.report import Tally
 
 
 def after(owner, name, action, *, calls=1):

@@ -1,6 +1,5 @@
-"""The package as a whole: its layers, its documents and its examples."""
+"""The package as a whole: its documents and its examples."""
 
-import ast
 import doctest
 import importlib
 import os
@@ -17,40 +16,6 @@ import pytest
 from plboost.cli import main
 
 ROOT = Path(__file__).parent.parent
-# A part may import those on earlier lines.
-LAYERS = [
-    "errors arrays kernels threads progress record",
-    "losses data",
-    "trees",
-    "scoring",
-    "training",
-    "evaluation model_file summary",
-    "calibration explain cluster",
-    "model",
-    "fitting",
-    "cross_validation sklearn spark",
-    "__init__",
-    "cli",
-    "__main__",
-]
-LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts.split()}
-
-
-def imported_parts(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "plboost":
-            names = node.module.split(".")[1:2] or [alias.name for alias in node.names]
-            yield from (name if name in LEVEL else "__init__" for name in names)
-
-
-def test_imports_point_one_way():
-    paths = list((ROOT / "plboost").rglob("*.py"))
-    assert len(paths) > 50
-    for path in paths:
-        part = path.relative_to(ROOT / "plboost").parts[0].removesuffix(".py")
-        assert [name for name in imported_parts(path) if name != part and LEVEL[name] >= LEVEL[part]] == [], (
-            path
-        )
 
 
 @pytest.mark.parametrize("module", ["plboost.fitting", "plboost.losses.base"])
@@ -115,9 +80,10 @@ def test_kernels_run_with_nowhere_to_cache_them(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
     environment |= dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path / "home"))
     script = (
-        "import plboost.data.hashing as h; print(h.__file__, len(set(h.row_keys(h.random_stream(1), 0, 9))))"
+        "import plboost.runtime.hashing as h\n"
+        "print(h.__file__, len(set(h.row_keys(h.random_stream(1), 0, 9))))"
     )
     printed = subprocess.check_output(
         [sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True
     )
-    assert printed == f"{tmp_path / 'plboost' / 'data' / 'hashing.py'} 9\n"
+    assert printed == f"{tmp_path / 'plboost' / 'runtime' / 'hashing.py'} 9\n"

@@ -13,7 +13,7 @@ def run(args: argparse.Namespace) -> None:
     model = load(args.model)
     print(model)
     print(f"  {'fingerprint':<11} {model.fingerprint}\n\ncolumns that scoring reads")
-    dtypes = model._booster.dtypes
+    dtypes = model.booster.dtypes
     width = max(map(len, dtypes))
     for name, dtype in dtypes.items():
         print(f"  {name:<{width}}  {dtype}")

@@ -4,8 +4,8 @@ import argparse
 import os
 from collections.abc import Iterable
 
-from plboost.data.locations import canonical, is_remote, locate
 from plboost.errors import PlboostError
+from plboost.io.storage.locations import canonical, is_remote, locate
 
 
 def add_model_output(parser: argparse.ArgumentParser) -> None:

@@ -3,8 +3,8 @@
 import argparse
 
 from plboost.cli.source_flags import add_source_flags, source_from, storage_options_from
-from plboost.data.locations import canonical, locate
 from plboost.errors import PlboostError
+from plboost.io.storage.locations import canonical, locate
 from plboost.model import load
 
 

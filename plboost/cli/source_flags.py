@@ -3,9 +3,9 @@
 import argparse
 from typing import get_args
 
-from plboost.data.sources import Source, scan
-from plboost.data.sources.opening import InputFormat
 from plboost.errors import PlboostError
+from plboost.io.sources import Source, scan
+from plboost.io.sources.opening import InputFormat
 
 
 def add_source_flags(parser: argparse.ArgumentParser) -> None:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
+from plboost.cluster.connections import Connection, exchange, open_connections
 from plboost.cluster.host import TABLE, Message, removal
-from plboost.cluster.links import Link, exchange, open_links
 from plboost.cluster.workers import POLL_SECONDS, kept_dying, pickled, worker_threads
 from plboost.errors import PlboostError
 
@@ -54,8 +54,8 @@ class Crew:
         self._numbers = count(TABLE + 1)
         self._deferred: list[tuple[int, bytes]] = []
         self._dropped: deque[int] = deque()
-        self._pieces_of: dict[Link, list[int]] = {}
-        self._leaving: dict[Link, list[int]] = {}
+        self._pieces_of: dict[Connection, list[int]] = {}
+        self._leaving: dict[Connection, list[int]] = {}
         self._to_build = set(range(self.n_pieces))
         self._full_strength, self._next_look = 0, 0.0
 
@@ -85,12 +85,12 @@ class Crew:
             self.traffic.round_trips += 1
             self.traffic.bytes_sent += sum(map(len, messages.values()))
             self.traffic.bytes_received += sum(map(len, replies.values()))
-            for link, reply in replies.items():
+            for connection, reply in replies.items():
                 answers |= pickle.loads(reply)
-                self._to_build -= unanswered.intersection(self._pieces_of[link])
-                unanswered.difference_update(self._pieces_of[link])
-            for link in messages.keys() - replies.keys():
-                self._lose(link)
+                self._to_build -= unanswered.intersection(self._pieces_of[connection])
+                unanswered.difference_update(self._pieces_of[connection])
+            for connection in messages.keys() - replies.keys():
+                self._lose(connection)
             if not unanswered:
                 return [answers[piece] for piece in sorted(answers)]
             self._wait_for_replacement()
@@ -98,8 +98,8 @@ class Crew:
         raise kept_dying()
 
     def close(self) -> None:
-        for link in self._pieces_of:
-            link.host.release()
+        for connection in self._pieces_of:
+            connection.host.release()
         self._pieces_of.clear()
 
     def _take_deferred(self) -> list[bytes]:
@@ -111,44 +111,46 @@ class Crew:
 
     def _messages(
         self, pieces: set[int], script: list[bytes], fold: Callable[[list[Any]], Any] | None
-    ) -> dict[Link, bytes]:
+    ) -> dict[Connection, bytes]:
         history = []
         for journal in self.journals.values() if self._to_build else ():
             history += journal.lasting + journal.passing
         messages = {}
-        for link, own in self._pieces_of.items():
+        for connection, own in self._pieces_of.items():
             scripts = {
                 piece: [self._openings[piece](), *history, script[-1]] if piece in self._to_build else script
                 for piece in own
                 if piece in pieces
             }
-            if (leaving := self._leaving.pop(link, [])) or scripts:
-                messages[link] = pickled(Message(scripts, fold, leaving))
+            if (leaving := self._leaving.pop(connection, [])) or scripts:
+                messages[connection] = pickled(Message(scripts, fold, leaving))
         return messages
 
-    def _lose(self, link: Link) -> None:
-        _log.warning("Lost the worker %s. Its rows will be read again.", link.address)
-        self._to_build.update(self._pieces_of.pop(link))
-        link.host.release()
+    def _lose(self, connection: Connection) -> None:
+        _log.warning("Lost the worker %s. Its rows will be read again.", connection.address)
+        self._to_build.update(self._pieces_of.pop(connection))
+        connection.host.release()
 
     def _new_workers(self) -> list[str]:
-        linked = {link.address for link in self._pieces_of}
-        return [address for address in worker_threads(self._client) if address not in linked]
+        connected = {connection.address for connection in self._pieces_of}
+        return [address for address in worker_threads(self._client) if address not in connected]
 
     def _wait_for_replacement(self) -> None:
         deadline = time.monotonic() + WAIT_FOR_REPLACEMENT_SECONDS
         while len(self._pieces_of) < self._full_strength and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
-            self._link_new_workers()
+            self._connect_new_workers()
 
-    def _link_new_workers(self) -> None:
+    def _connect_new_workers(self) -> None:
         if wanted := self.n_pieces - len(self._pieces_of):
-            self._pieces_of |= {link: [] for link in open_links(self._client, self._new_workers()[:wanted])}
+            self._pieces_of |= {
+                connection: [] for connection in open_connections(self._client, self._new_workers()[:wanted])
+            }
 
     def _spread_out(self, *, only_homeless: bool = False) -> None:
         """Give each homeless piece to the least loaded worker, then even the load out."""
         for _ in range(_ATTEMPTS):
-            self._link_new_workers()
+            self._connect_new_workers()
             if self._pieces_of:
                 break
         else:
@@ -157,7 +159,7 @@ class Crew:
         for piece in sorted(set(range(self.n_pieces)).difference(*loads)):
             min(loads, key=len).append(piece)
         while not only_homeless:
-            busiest = max(self._pieces_of, key=lambda link: len(self._pieces_of[link]))
+            busiest = max(self._pieces_of, key=lambda connection: len(self._pieces_of[connection]))
             if len(self._pieces_of[busiest]) - len(idlest := min(loads, key=len)) < 2:
                 break
             idlest.append(piece := self._pieces_of[busiest].pop())

@@ -6,8 +6,8 @@ from plboost.cluster.leaf_plan import LeafPlan, statistic_name
 from plboost.errors import PlboostError
 from plboost.losses.base import Loss
 from plboost.losses.catalogue import loss_per_output
-from plboost.training.columns import F, Y, columns_used, is_row_by_row
-from plboost.training.formulas import require_rowwise_formulas
+from plboost.training.rows.columns import F, Y, columns_used, is_row_by_row
+from plboost.training.rows.formulas import require_rowwise_formulas
 
 
 def require_exact(whole_loss: Loss) -> None:

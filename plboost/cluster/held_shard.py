@@ -6,18 +6,18 @@ import zlib
 import numpy as np
 import polars as pl
 
-from plboost.arrays import Array, Floats
 from plboost.cluster.histograms import PieceHistograms
 from plboost.cluster.leaf_plan import TOTAL_WEIGHT, LeafPlan
-from plboost.cluster.sketch import Sketcher
 from plboost.losses.base import Loss
-from plboost.training.columns import WEIGHT
-from plboost.training.growing_rows import Layout
-from plboost.training.leaves import RowsByLeaf, weighted_sum_term
-from plboost.training.nodes import GrownTree, Step
+from plboost.runtime.arrays import Array, Floats
+from plboost.training.growth.growing_rows import Layout
+from plboost.training.growth.nodes import GrownTree, Step
+from plboost.training.growth.packing import Scales
+from plboost.training.leaves.group_by import RowsByLeaf, weighted_sum_term
+from plboost.training.leaves.sketch import Sketcher
 from plboost.training.options import Settings
-from plboost.training.packing import Scales
-from plboost.training.shard import GradientSums
+from plboost.training.rows.columns import WEIGHT
+from plboost.training.rows.shard import GradientSums
 from plboost.training.table import LocalTable, Selection
 
 

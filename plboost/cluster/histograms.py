@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plboost.arrays import Ints
-from plboost.kernels import kernel
-from plboost.training.growing_rows import Layout
-from plboost.training.nodes import HISTOGRAM_STRIDE
+from plboost.runtime.arrays import Ints
+from plboost.runtime.kernels import kernel
+from plboost.training.growth.growing_rows import Layout
+from plboost.training.growth.nodes import HISTOGRAM_STRIDE
 
 
 class PieceHistograms(NamedTuple):

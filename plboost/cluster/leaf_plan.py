@@ -6,7 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from plboost.losses.base import Loss
-from plboost.training.columns import F, Y, columns_used, row_weight
+from plboost.training.rows.columns import F, Y, columns_used, row_weight
 
 #: The number of the statistic that is a leaf's summed weight.
 TOTAL_WEIGHT = 0

@@ -10,11 +10,11 @@ from typing import Any
 import polars as pl
 
 from plboost.cluster.workers import run_tasks
-from plboost.data.sources import Source
-from plboost.data.sources.base import Dataset, Framed, Query
-from plboost.data.sources.csv import CsvFiles
 from plboost.errors import PlboostError
-from plboost.threads import even_ranges
+from plboost.io.sources import Source
+from plboost.io.sources.base import Dataset, Framed, Query
+from plboost.io.sources.csv import CsvFiles
+from plboost.runtime.threads import even_ranges
 
 # Steps of a query plan that may give other rows, or another order, each time that they run.
 _UNREPEATABLE = re.compile(

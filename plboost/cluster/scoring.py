@@ -14,18 +14,18 @@ import polars as pl
 
 from plboost.cluster.pieces import Cutter
 from plboost.cluster.workers import require_client, run_tasks, worker_threads
-from plboost.data.failures import attempting
-from plboost.data.locations import StorageOptions, canonical, is_remote
-from plboost.data.publish import Destination, PartedDestination
-from plboost.data.publish.base import Stage
-from plboost.data.publish.parquet_folder import ParquetFolder, Part
-from plboost.data.publish.table_runs import NOTES
-from plboost.data.sources import Source
-from plboost.data.staging import workspace_of
 from plboost.errors import PlboostError
-from plboost.progress import progress_bar
-from plboost.scoring.job import JobOptions, ScoringPlan, open_job, scored_rows
-from plboost.scoring.report import Counts, ScoreReport, Tally
+from plboost.io.publish import Destination, PartedDestination
+from plboost.io.publish.base import Stage
+from plboost.io.publish.parquet_folder import ParquetFolder, Part
+from plboost.io.publish.table_runs import NOTES
+from plboost.io.sources import Source
+from plboost.io.storage.failures import attempting
+from plboost.io.storage.locations import StorageOptions, canonical, is_remote
+from plboost.io.storage.staging import workspace_of
+from plboost.jobs.job import JobOptions, ScoringPlan, open_job, scored_rows
+from plboost.jobs.report import Counts, ScoreReport, Tally
+from plboost.runtime.progress import progress_bar
 
 #: A task's rows: the work lost with a worker, and about the most in one output file.
 TASK_ROWS = 1 << 22

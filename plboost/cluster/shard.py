@@ -11,8 +11,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plboost.arrays import Floats, Ints
-from plboost.cluster.bracket import Sketchers, exact_quantiles
 from plboost.cluster.crew import Crew
 from plboost.cluster.exactness import require_exact_leaf, require_row_by_row
 from plboost.cluster.held_shard import HeldShard, compressed_tree
@@ -20,12 +18,14 @@ from plboost.cluster.histograms import HistogramSum, compact
 from plboost.cluster.host import command, creation
 from plboost.cluster.leaf_plan import LeafPlan, statistic_name
 from plboost.losses.base import Loss
-from plboost.training.columns import collect
-from plboost.training.growing_rows import Layout
-from plboost.training.nodes import GrownTree, Leaves, Step
+from plboost.runtime.arrays import Floats, Ints
+from plboost.training.growth.growing_rows import Layout
+from plboost.training.growth.nodes import GrownTree, Leaves, Step
+from plboost.training.growth.packing import Scales
+from plboost.training.leaves.bracket import Sketchers, exact_quantiles
 from plboost.training.options import Settings
-from plboost.training.packing import Scales
-from plboost.training.shard import GradientSums
+from plboost.training.rows.columns import collect
+from plboost.training.rows.shard import GradientSums
 from plboost.training.table import Selection
 
 _Method = Callable[..., object]

@@ -18,15 +18,15 @@ from plboost.cluster.pieces import Cutter
 from plboost.cluster.shard import ClusterShard
 from plboost.cluster.workers import require_client, worker_threads
 from plboost.data.choose_bins import Binning
-from plboost.data.hashing import KEY_RANGE
-from plboost.data.sources import Source
+from plboost.data.roles import Roles
 from plboost.data.survey import SAMPLE_ROWS, Survey
+from plboost.data.targets import Audit
 from plboost.errors import PlboostError
+from plboost.io.sources import Source
 from plboost.losses.base import Loss
+from plboost.runtime.hashing import KEY_RANGE
 from plboost.training.options import Settings
-from plboost.training.roles import Roles
 from plboost.training.table import LocalTable, Selection
-from plboost.training.targets import Audit
 from plboost.trees.booster import Booster
 
 # Several pieces let several workers share the rows of a lost one, but each piece costs time in every step.

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-import plboost
 from plboost.errors import PlboostError, import_extra
+from plboost.runtime.version import __version__
 
 _Result = TypeVar("_Result")
 
@@ -49,7 +49,7 @@ def worker_threads(client: Any) -> dict[str, int]:
 
 
 def versions() -> str:
-    return f"plboost {plboost.__version__} and Polars {pl.__version__}"
+    return f"plboost {__version__} and Polars {pl.__version__}"
 
 
 def require_versions(of_driver: str) -> None:

@@ -1,1 +1,1 @@
-"""Reading tables, the rules for their columns, binning, and publishing output."""
+"""What a column means: its type, role and bins."""

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from plboost.arrays import Array, Bytes, read_only
-from plboost.kernels import kernel
+from plboost.runtime.arrays import Array, Bytes, read_only
+from plboost.runtime.kernels import kernel
 
 _SIDE = 2048  # cells on each side of the centre: 16 octaves of 128
 _NAN_CELL = 2 * _SIDE

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plboost.arrays import Array, Bytes
 from plboost.data.ordered import Domain, Threshold, store
 from plboost.data.schema import unnamed
+from plboost.runtime.arrays import Array, Bytes
 
 MAX_BINS = 255
 MISSING_BIN = 0

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from plboost.arrays import Array, Bytes, Floats, Ints
 from plboost.data.bins import Bins, CategoryBins, OrderedBins
 from plboost.data.ordered import Stored, midpoints, store
 from plboost.data.schema import Feature, count_missing, unnamed
 from plboost.data.survey import MAX_CATEGORIES, Survey
+from plboost.runtime.arrays import Array, Bytes, Floats, Ints
 
 _ROUNDING = 1e-9
 

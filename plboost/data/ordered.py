@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from plboost.arrays import Array, Bools, read_only
 from plboost.data.schema import unnamed
+from plboost.runtime.arrays import Array, Bools, read_only
 
 Threshold = int | float
 

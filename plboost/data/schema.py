@@ -88,6 +88,10 @@ class Feature:
         }
         return dtypes[self.type]
 
+    @property
+    def is_numeric(self) -> bool:
+        return _FAMILIES[self.type] == "numbers"
+
     def accepts(self, dtype: pl.DataType) -> bool:
         return _FAMILIES[feature_type(self.name, dtype)] == _FAMILIES[self.type]
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from plboost.arrays import Array
 from plboost.data.bins import MAX_BINS
-from plboost.data.hashing import KEY_RANGE, random_stream, row_keys
 from plboost.data.schema import column, unnamed
+from plboost.runtime.arrays import Array
+from plboost.runtime.hashing import KEY_RANGE, random_stream, row_keys
 
 SAMPLE_ROWS = 1 << 16
 MAX_CATEGORIES = 10_000

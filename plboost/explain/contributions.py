@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from plboost.arrays import Floats
+from plboost.data.binning import binners, write_bins
 from plboost.explain.outputs import output_of, unused_name
+from plboost.runtime.arrays import Floats
+from plboost.runtime.threads import even_ranges, in_parallel, thread_count
 from plboost.scoring.program import used_features
 from plboost.scoring.scorer import Scorer, elementwise
-from plboost.scoring.stage import binners, write_bins
-from plboost.threads import even_ranges, in_parallel, thread_count
 from plboost.trees.ensemble import Ensemble
 
 if TYPE_CHECKING:

@@ -6,16 +6,15 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from plboost.arrays import Floats
 from plboost.data.schema import Feature, count_missing, refuse_not_finite, require_numbers, unnamed
-from plboost.errors import PlboostError, suggest
+from plboost.errors import PlboostError, require_whole, suggest
 from plboost.explain.outputs import unused_name
 from plboost.explain.rows import Sample
 from plboost.explain.what_if import WhatIf
 from plboost.losses.links import inverse_link
 from plboost.record import Record
+from plboost.runtime.arrays import Floats
 from plboost.scoring.scorer import Scorer
-from plboost.training.options import require_whole
 from plboost.trees.booster import PREDICTION, Booster
 
 Grid: TypeAlias = int | Mapping[str, Iterable[Any]] | None

@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from plboost.arrays import Floats
 from plboost.data.schema import require_columns
-from plboost.data.sources import Source
-from plboost.evaluation import final_losses, labelled_batches, outcomes
+from plboost.evaluation.evaluate import final_losses, labelled_batches, outcomes
 from plboost.explain.importance import row_loss, split_importance
 from plboost.explain.outputs import output_of, unused_name
+from plboost.io.sources import Source
 from plboost.losses.links import inverse_link
 from plboost.losses.quantile import quantile
 from plboost.losses.regression import AbsoluteError, Huber, Quantile
 from plboost.record import Record
+from plboost.runtime.arrays import Floats
 from plboost.scoring.scorer import Scorer
 
 _FEATURES_SHOWN = 6

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plboost.arrays import Floats
-from plboost.evaluation import final_losses, outcomes
+from plboost.errors import require_whole
+from plboost.evaluation.evaluate import final_losses, outcomes
 from plboost.explain.rows import Sample
 from plboost.explain.what_if import WhatIf
 from plboost.losses.base import Loss
 from plboost.losses.links import Link, inverse_link
 from plboost.record import Record
+from plboost.runtime.arrays import Floats
 from plboost.scoring.scorer import Scorer
-from plboost.training.options import require_whole
 from plboost.trees.booster import Booster
 
 PERMUTED_ROWS = 50_000

@@ -5,8 +5,8 @@ from html import escape
 import polars as pl
 
 from plboost.explain.importance import split_importance
+from plboost.explain.summary import summary_rows
 from plboost.record import Record
-from plboost.summary import summary_rows
 from plboost.trees.booster import Booster
 
 BLUE = "#3b6ea8"

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from plboost.arrays import Array, Ints
 from plboost.data.bins import CategoryBins, OrderedBins
 from plboost.data.ordered import NANOSECONDS, Threshold
 from plboost.data.schema import Feature
+from plboost.runtime.arrays import Array, Ints
 from plboost.scoring.program import used_features
 from plboost.trees.booster import Booster
 from plboost.trees.ensemble import Ensemble

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from plboost.data.locations import StorageOptions
-from plboost.errors import PlboostError
+from plboost.errors import PlboostError, require_whole
 from plboost.explain.charts.dependence import one_feature_chart, two_feature_chart
 from plboost.explain.charts.errors import calibration_chart, residuals_chart
 from plboost.explain.charts.style import Chart
@@ -19,9 +18,9 @@ from plboost.explain.importance import PERMUTED_ROWS, REPEATS, importance
 from plboost.explain.nodes import node_table
 from plboost.explain.outputs import output_of
 from plboost.explain.rows import Sample
+from plboost.io.storage.locations import StorageOptions
 from plboost.record import Record
 from plboost.scoring.scorer import Scorer
-from plboost.training.options import require_whole
 
 CHARTED_ROWS = 500_000
 _MAX_MARKS = 5000  # Altair's limit

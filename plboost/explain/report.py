@@ -8,12 +8,8 @@ import altair as alt
 import polars as pl
 import vl_convert
 
-from plboost import model_file
-from plboost.data.files import write_bytes
-from plboost.data.locations import PathLike, StorageOptions, canonical, locate
-from plboost.data.sources import Source, open_source
 from plboost.errors import PlboostError
-from plboost.evaluation import evaluate, labelled_roles
+from plboost.evaluation.evaluate import evaluate, labelled_roles
 from plboost.explain.charts.style import INVISIBLE, Chart
 from plboost.explain.charts.training import importance_chart
 from plboost.explain.diagnostics import find_outliers, huber_delta
@@ -22,9 +18,13 @@ from plboost.explain.markup import facts_html, readable, table_html
 from plboost.explain.outputs import output_of
 from plboost.explain.plots import CHARTED_ROWS, Plots
 from plboost.explain.rows import Sample
+from plboost.explain.summary import summary_rows
+from plboost.io.sources import Source, open_source
+from plboost.io.storage.files import write_bytes
+from plboost.io.storage.locations import PathLike, StorageOptions, canonical, locate
 from plboost.record import Record
 from plboost.scoring.scorer import Scorer
-from plboost.summary import summary_rows
+from plboost.trees import model_file
 
 _EFFECTS_SHOWN, _FEATURES_RANKED, _CATEGORIES_SHOWN, _OUTLIERS_SHOWN = 6, 15, 16, 25
 _PERMUTED_ROWS, _AVERAGED_ROWS = 20_000, 2000

@@ -1,32 +1,18 @@
 """Reading the rows that an explanation is about, in bounded memory."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
-import polars.selectors as cs
 
-from plboost.data.batches import batches
-from plboost.data.locations import StorageOptions
-from plboost.data.sources import open_source
-from plboost.evaluation import labelled_batches
+from plboost.errors import require_whole
+from plboost.evaluation.evaluate import labelled_batches
+from plboost.io.storage.locations import StorageOptions
 from plboost.record import Record
+from plboost.scoring.reading import scoring_batches
 from plboost.scoring.scorer import Scorer
-from plboost.training.options import require_whole
-
-
-def scoring_batches(
-    scorer: Scorer, data: Any, storage_options: StorageOptions, weight: str | None = None
-) -> Iterator[pl.DataFrame]:
-    """Batches of the columns that the model reads, and of `weight` if the data has it."""
-    optional = {} if weight is None else {weight: pl.Float64()}
-    dtypes = optional | scorer.booster.dtypes
-    source = open_source(data, storage_options=storage_options, dtypes=dtypes)
-    with source.reading():
-        scorer.check(source.frame.collect_schema())
-        yield from batches(source.frame.select(cs.by_name(dtypes, require_all=False)))
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plboost.arrays import Bools, Bytes, Floats, Ints, aligned
-from plboost.kernels import kernel, subkernel
+from plboost.runtime.arrays import Bools, Bytes, Floats, Ints, aligned
+from plboost.runtime.kernels import kernel, subkernel
 from plboost.scoring.program import used_features
-from plboost.trees.ensemble import LEAF, MAX_DEPTH, Ensemble
+from plboost.trees.ensemble import MAX_DEPTH, NO_FEATURE, Ensemble
 
 _BLOCK_ROWS = 256
 _MAX_POINTS = MAX_DEPTH // 2
@@ -31,7 +31,7 @@ class Forest(NamedTuple):
 
     roots: Ints
     points: Ints  # of quadrature, for each tree
-    feature: Ints  # among the used features, or LEAF
+    feature: Ints  # among the used features, or NO_FEATURE
     left: Ints
     cut: Ints
     missing_right: Bools
@@ -46,7 +46,7 @@ def forest_of(ensemble: Ensemble) -> Forest:
     forest = Forest(
         ensemble.roots,
         (np.minimum(ensemble.tree_depths, len(used)) + 1) // 2,
-        np.where(ensemble.is_split, np.searchsorted(used, nodes.feature), LEAF),
+        np.where(ensemble.is_split, np.searchsorted(used, nodes.feature), NO_FEATURE),
         ensemble.left,
         nodes.cut,
         nodes.missing_right,
@@ -120,7 +120,10 @@ def _explain(
             while depth >= 0:
                 node, state = nodes[depth], states[depth, :rows]
                 feature, left = forest.feature[node], forest.left[node]
-                ends_left, ends_right = forest.feature[left] == LEAF, forest.feature[left + 1] == LEAF
+                ends_left, ends_right = (
+                    forest.feature[left] == NO_FEATURE,
+                    forest.feature[left + 1] == NO_FEATURE,
+                )
                 if descending:
                     _route(forest, node, bins[feature, start:], state)
                     shares[depth] = _follow_path(forest, path, depth, shares, states, state)
@@ -142,7 +145,7 @@ def _explain(
                 if descending and not (ends_left and ends_right):
                     depth += 1
                     nodes[depth], sides[depth] = left + ends_left, ends_left
-                elif depth and sides[depth] == 0 and forest.feature[node + 1] != LEAF:
+                elif depth and sides[depth] == 0 and forest.feature[node + 1] != NO_FEATURE:
                     nodes[depth], sides[depth], descending = node + 1, 1, True
                 else:
                     depth, descending = depth - 1, False

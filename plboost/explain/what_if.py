@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from plboost.arrays import Floats
+from plboost.runtime.arrays import Floats
 from plboost.scoring.program import used_features
 from plboost.scoring.scorer import Scorer
 from plboost.trees.ensemble import Ensemble

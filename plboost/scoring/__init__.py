@@ -1,1 +1,1 @@
-"""Applying fitted trees: in blocks, as a Polars expression, as SQL, and as a batch job."""
+"""Applying fitted trees to a frame."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from plboost.arrays import Array, Bytes, Floats, Ints, aligned
-from plboost.kernels import kernel, subkernel
+from plboost.runtime.arrays import Array, Bytes, Floats, Ints, aligned
+from plboost.runtime.kernels import kernel, subkernel
 from plboost.scoring.program import TREES_PER_CHUNK, Program
 
 _BLOCK_ROWS = 2048

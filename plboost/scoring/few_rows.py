@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plboost.arrays import Bytes
 from plboost.data.bins import MISSING_BIN, Bins, CategoryBins
 from plboost.data.schema import Feature
+from plboost.runtime.arrays import Bytes
 
 FEW_ROWS = 8
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plboost.arrays import Array, Bytes, Floats, Ints
+from plboost.runtime.arrays import Array, Bytes, Floats, Ints
 from plboost.trees.ensemble import Ensemble
 
 TREES_PER_CHUNK = 32  # trees that share their views, which then stay in cache

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from plboost.arrays import Floats
 from plboost.data.schema import feature_type, refuse_not_finite, require_columns, require_numbers
+from plboost.runtime.arrays import Floats
+from plboost.scoring.ensemble_scorer import EnsembleScorer
 from plboost.scoring.few_rows import FEW_ROWS, FewRowsBinner, is_plain
-from plboost.scoring.stage import Stage
 from plboost.trees.booster import PREDICTION, Booster
 
 # Rows times trees that NumPy can walk in the time that Numba takes to load, and its overhead for each tree.
@@ -56,8 +56,8 @@ class Scorer:
         return Scorer, (self.booster,)
 
     @cached_property
-    def _stages(self) -> list[Stage]:
-        return [Stage(ensemble, self.booster.features) for ensemble in self.booster.ensembles]
+    def _ensembles(self) -> list[EnsembleScorer]:
+        return [EnsembleScorer(ensemble, self.booster.features) for ensemble in self.booster.ensembles]
 
     def check(self, schema: Mapping[str, pl.DataType]) -> None:
         """Refuse absent and nested columns. A wrong type is refused with its first value that is not null."""
@@ -80,7 +80,7 @@ class Scorer:
             few_rows = None
             if frame.height <= FEW_ROWS:
                 is_simple = self._walks_left < 0 and not suspects and all(map(is_plain, key[1]))
-                few_rows = [FewRowsBinner(stage.features, key[0]) for stage in self._stages if is_simple]
+                few_rows = [FewRowsBinner(trees.features, key[0]) for trees in self._ensembles if is_simple]
             self._last_binding = binding = _Binding(key, suspects, few_rows)
         for index in binding.suspects:
             features[index].conform(frame.get_column(features[index].name))
@@ -101,13 +101,13 @@ class Scorer:
         """[output, row], before the link and before quantiles are put in order."""
         few_rows, height = self._bind(frame).few_rows, frame.height
         raw: Floats = np.add(self._starts, self.offset(frame), out=np.empty((len(self._starts), height)))
-        for position, stage in enumerate(self._stages if height else ()):
-            out = raw[stage.ensemble.output]
+        for position, trees in enumerate(self._ensembles if height else ()):
+            out = raw[trees.ensemble.output]
             if few_rows:
-                stage.add_few(few_rows[position](frame.rows()), out)
+                trees.add_few(few_rows[position](frame.rows()), out)
                 continue
-            self._walks_left -= (height + _WALKS_FOR_A_TREE) * len(stage.ensemble)
-            (stage.add if self._walks_left < 0 else stage.add_without_numba)(frame, out)
+            self._walks_left -= (height + _WALKS_FOR_A_TREE) * len(trees.ensemble)
+            (trees.add if self._walks_left < 0 else trees.add_without_numba)(frame, out)
         return raw
 
     def response(self, raw: Floats) -> pl.Series:

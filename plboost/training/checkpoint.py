@@ -13,11 +13,11 @@ from pathlib import Path
 
 import numpy as np
 
-from plboost.data.failures import attempting
-from plboost.data.files import write_bytes
-from plboost.data.locations import PathLike, is_remote, locate
 from plboost.errors import PlboostError
-from plboost.training.nodes import NODE, FittedTree, GrownTree
+from plboost.io.storage.failures import attempting
+from plboost.io.storage.files import write_bytes
+from plboost.io.storage.locations import PathLike, is_remote, locate
+from plboost.training.growth.nodes import NODE, FittedTree, GrownTree
 
 _MAGIC = b"plboost checkpoint 1 "
 _STORED = np.dtype([("node", NODE), ("goes_right", np.uint8, 32), ("value", float), ("weight", float)])

@@ -3,15 +3,15 @@
 import numpy as np
 
 from plboost.data.choose_bins import Binning
-from plboost.training.nodes import NODE, FittedTree
-from plboost.trees.ensemble import LEAF, Ensemble, Nodes
+from plboost.training.growth.nodes import NODE, FittedTree
+from plboost.trees.ensemble import NO_FEATURE, Ensemble, Nodes
 
 _NODES_AT_A_TIME = 4096  # one tree at a time would be mostly NumPy's overhead
 
 
 class TreeCollector:
     def __init__(self, binning: Binning) -> None:
-        self._binning, self._feature_of = binning, np.array([*binning.usable, LEAF])
+        self._binning, self._feature_of = binning, np.array([*binning.usable, NO_FEATURE])
         self._sizes: list[int] = []
         self._flat: list[Nodes] = []
         self._pending: list[FittedTree] = []

@@ -7,15 +7,15 @@ from plboost.errors import PlboostError
 from plboost.losses.base import Loss
 from plboost.losses.regression import Huber
 from plboost.training.checkpoint import Checkpoint
-from plboost.training.columns import F, Y
-from plboost.training.constraints import describe_features, interaction_groups, make_monotone
-from plboost.training.formulas import require_rowwise_formulas
-from plboost.training.grower import Grower, node_capacity, pair_capacity
-from plboost.training.growing_rows import Layout
-from plboost.training.nodes import FittedTree
+from plboost.training.growth.constraints import describe_features, interaction_groups, make_monotone
+from plboost.training.growth.grower import Grower, node_capacity, pair_capacity
+from plboost.training.growth.growing_rows import Layout
+from plboost.training.growth.nodes import FittedTree
+from plboost.training.growth.packing import Packing
 from plboost.training.options import Settings
-from plboost.training.packing import Packing
-from plboost.training.shard import Shard
+from plboost.training.rows.columns import F, Y
+from plboost.training.rows.formulas import require_rowwise_formulas
+from plboost.training.rows.shard import Shard
 
 
 def fixed_term(loss: Loss, shard: Shard) -> float:

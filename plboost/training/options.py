@@ -3,15 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from numbers import Integral, Real
 from typing import Any, Literal
 
 from plboost.data.bins import MAX_BINS
-from plboost.errors import PlboostError, suggest
+from plboost.errors import PlboostError, is_number, require_whole, suggest
 from plboost.trees.ensemble import MAX_DEPTH
 
 MAX_TREES = 100_000
-MAX_FEATURES = 20_000
 MAX_ROWS_PER_MACHINE = 2**31 - 1
 
 _WHOLE_NUMBERS = {
@@ -30,16 +28,6 @@ _REAL_NUMBERS: dict[str, tuple[Any, str]] = {
     "subsample": _SHARE,
     "max_features": _SHARE,
 }
-
-
-def is_number(value: object) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
-
-
-def require_whole(name: str, value: object, low: int, high: int) -> int:
-    if not (is_number(value) and isinstance(value, Integral) and low <= int(value) <= high):
-        raise PlboostError(f"`{name}` must be a whole number from {low} to {high:,}, not {value!r}.")
-    return int(value)
 
 
 @dataclass(frozen=True)

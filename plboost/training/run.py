@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import polars as pl
 
+from plboost.data.category_groups import group_rare_categories
 from plboost.data.choose_bins import Binning, choose_bins
-from plboost.data.sources import Source
+from plboost.data.roles import Roles
 from plboost.data.survey import Survey
 from plboost.errors import PlboostError
+from plboost.io.sources import Source
 from plboost.losses.base import Loss
 from plboost.losses.catalogue import describe_loss, loss_per_output, quantile_levels
-from plboost.progress import progress_bar
 from plboost.record import history_frame
-from plboost.training.category_groups import group_rare_categories
+from plboost.runtime.progress import progress_bar
 from plboost.training.checkpoint import Checkpoint
 from plboost.training.collector import TreeCollector
-from plboost.training.columns import F, Y, expressions_of
 from plboost.training.defaults import (
     HOLDOUT_SHARE,
     PROGRESS_TOLERANCE,
@@ -27,11 +27,11 @@ from plboost.training.defaults import (
     choose_settings,
     holdout_count,
 )
+from plboost.training.growth.nodes import FittedTree
 from plboost.training.loop import Boosting
-from plboost.training.nodes import FittedTree
 from plboost.training.options import MAX_TREES, Options, Settings
-from plboost.training.roles import Roles
 from plboost.training.rounds import repeat_while
+from plboost.training.rows.columns import F, Y, expressions_of
 from plboost.training.stopping import Validated, boost_with_validation, holdout
 from plboost.training.table import Selection, Table
 from plboost.trees.booster import Booster
@@ -68,7 +68,7 @@ class _Output(NamedTuple):
 
 
 def train(request: Request) -> Trained:
-    run = _Run(request)
+    run = _Fit(request)
     outputs = [run.boost(output, loss) for output, loss in enumerate(loss_per_output(request.loss))]
     ensembles = tuple(output.ensemble for output in outputs)
     if isinstance(earlier := request.init, Booster):
@@ -82,7 +82,7 @@ def train(request: Request) -> Trained:
     return Trained(booster, settings, outputs[0].rows, pl.concat(output.history for output in outputs))
 
 
-class _Run:
+class _Fit:
     def __init__(self, request: Request) -> None:
         self._request = request
         self._earlier = request.init if isinstance(request.init, Booster) else None

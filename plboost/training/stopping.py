@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plboost.data.hashing import KEY_RANGE
-from plboost.training.columns import F, Y
+from plboost.runtime.hashing import KEY_RANGE
+from plboost.training.growth.nodes import FittedTree
 from plboost.training.loop import Boosting, fixed_term
-from plboost.training.nodes import FittedTree
 from plboost.training.rounds import repeat_while
-from plboost.training.shard import Shard
+from plboost.training.rows.columns import F, Y
+from plboost.training.rows.shard import Shard
 from plboost.training.table import Selection, selection_keys
 
 _EXACT_HOLDOUT_BELOW_ROWS = 1 << 20

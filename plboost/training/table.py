@@ -7,22 +7,22 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import polars as pl
 
-from plboost.arrays import Array, Floats
 from plboost.data.batches import batches
+from plboost.data.binning import binners, write_bins
 from plboost.data.bins import CategoryBins
+from plboost.data.category_groups import out_of_fold_bins
 from plboost.data.choose_bins import Binning
-from plboost.data.hashing import random_stream, row_keys
-from plboost.data.sources import Source
+from plboost.data.roles import Roles
 from plboost.data.survey import Survey
+from plboost.data.targets import Audit
 from plboost.errors import PlboostError
+from plboost.io.sources import Source
 from plboost.losses.base import Loss
+from plboost.runtime.arrays import Array, Floats
+from plboost.runtime.hashing import random_stream, row_keys
 from plboost.scoring.scorer import Scorer
-from plboost.scoring.stage import binners, write_bins
-from plboost.training.category_groups import out_of_fold_bins
 from plboost.training.options import MAX_ROWS_PER_MACHINE, Settings
-from plboost.training.roles import Roles
-from plboost.training.shard import LocalShard, Shard
-from plboost.training.targets import Audit
+from plboost.training.rows.shard import LocalShard, Shard
 from plboost.trees.booster import Booster
 
 _LEAST_WEIGHT = 1e-150  # so that no weight, nor its square, rounds to zero

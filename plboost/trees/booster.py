@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from plboost.arrays import Floats
 from plboost.data.schema import Feature
 from plboost.losses.links import Link, inverse_link
+from plboost.runtime.arrays import Floats
 from plboost.trees.ensemble import Ensemble
 
 PREDICTION = "prediction"

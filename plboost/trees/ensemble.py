@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plboost.arrays import Array, Bools, Bytes, Floats, Ints
 from plboost.data.bins import Bins, CategoryBins, OrderedBins
 from plboost.data.ordered import Threshold
+from plboost.runtime.arrays import Array, Bools, Bytes, Floats, Ints
 
-LEAF = -1
+NO_FEATURE = -1
 MAX_DEPTH = 16
 SET_BYTES = 32
 
@@ -23,7 +23,7 @@ class Nodes(NamedTuple):
     2k + 2 (right) as children.
     """
 
-    feature: Ints  # LEAF at a leaf
+    feature: Ints  # NO_FEATURE at a leaf
     cut: Ints  # on an ordered feature, value bins above this go right
     missing_right: Bools
     gain: Floats  # 0 at a leaf
@@ -72,7 +72,7 @@ class Ensemble:
 
     @cached_property
     def is_split(self) -> Bools:
-        return np.not_equal(self.nodes.feature, LEAF)
+        return np.not_equal(self.nodes.feature, NO_FEATURE)
 
     @cached_property
     def is_categorical(self) -> Bools:

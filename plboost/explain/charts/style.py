@@ -13,9 +13,9 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from plboost.arrays import Floats
 from plboost.explain.markup import BLUE as BLUE
 from plboost.explain.markup import readable, shortened
+from plboost.runtime.arrays import Floats
 
 Chart: TypeAlias = alt.Chart | alt.LayerChart | alt.FacetChart
 

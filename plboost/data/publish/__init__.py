@@ -1,6 +1,0 @@
-"""Write a query's rows so that a reader sees the old output or the whole new one."""
-
-from plboost.data.publish.base import Destination, Mode, PartedDestination
-from plboost.data.publish.opening import OutputFormat, name_of, open_destination
-
-__all__ = ["Destination", "Mode", "OutputFormat", "PartedDestination", "name_of", "open_destination"]

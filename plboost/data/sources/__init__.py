@@ -1,6 +1,0 @@
-"""Open whatever holds the rows: frames, files, folders and tables."""
-
-from plboost.data.sources.base import Source
-from plboost.data.sources.opening import open_source, scan
-
-__all__ = ["Source", "open_source", "scan"]

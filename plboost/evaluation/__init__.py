@@ -1,0 +1,1 @@
+"""Judging a model: metrics, cross-validation, calibration and drift."""

@@ -1,0 +1,73 @@
+"""What every kind of destination offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+
+import polars as pl
+
+from plboost.errors import PlboostError
+from plboost.io.storage.locations import StorageOptions
+
+Mode = Literal["error", "overwrite", "append"]
+Part = TypeVar("Part")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Destination(ABC):
+    name: str
+    mode: Mode
+    #: Recorded in the files' footers, or in a table's commit.
+    metadata: Mapping[str, str]
+    options: StorageOptions
+
+    @abstractmethod
+    def place(self) -> str:
+        """The file or folder that is written."""
+
+    @abstractmethod
+    def publish(self, rows: pl.LazyFrame) -> None:
+        """Stream the rows out, and make them visible in one step."""
+
+    def refuse_existing(self) -> None:
+        """Call this on finding earlier output."""
+        if self.mode == "error":
+            raise PlboostError(
+                f'{self.name} already exists. To replace it, use mode="overwrite" (--mode overwrite).'
+            )
+
+
+@dataclass(frozen=True)
+class Stage(Generic[Part]):
+    """Output in preparation, which no reader sees."""
+
+    #: Writes some rows and lists the files it made. It can be pickled and called from any process, any
+    #: number of times: only the parts given to `commit` are published, in that order.
+    write: Callable[[pl.LazyFrame], list[Part]]
+    commit: Callable[[Sequence[Part]], None]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class PartedDestination(Destination, Generic[Part]):
+    """A destination of many files, which many writers can fill."""
+
+    #: None keeps the partitioning that the destination has.
+    partition_by: tuple[str, ...] | None
+
+    @abstractmethod
+    def staging(self, schema: pl.Schema) -> AbstractContextManager[Stage[Part]]:
+        """Prepare for rows of this schema. What has not been committed on leaving is deleted."""
+
+    def publish(self, rows: pl.LazyFrame) -> None:
+        with self.staging(rows.collect_schema()) as stage:
+            stage.commit(stage.write(rows))
+
+    def keep_partitioning(self, existing: Sequence[str]) -> tuple[str, ...]:
+        if self.partition_by is not None and self.partition_by != tuple(existing):
+            raise PlboostError(
+                f"{self.name} is partitioned by {list(existing)}, not {list(self.partition_by)}. "
+                "Leave out partition_by, or write to a new place."
+            )
+        return tuple(existing)

@@ -1,0 +1,126 @@
+"""Decide what kind of destination an argument names, and keep it apart from the source."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
+
+from plboost.errors import PlboostError, suggest
+from plboost.io.publish.base import Destination, Mode
+from plboost.io.publish.delta import DeltaDestination
+from plboost.io.publish.iceberg import IcebergDestination
+from plboost.io.publish.parquet_file import ParquetFile
+from plboost.io.publish.parquet_folder import ParquetFolder
+from plboost.io.sources import Source, listing, tables
+from plboost.io.storage.failures import without_secrets
+from plboost.io.storage.locations import StorageOptions, canonical, holds, is_remote, locate, suffix
+
+OutputFormat = Literal["parquet", "delta", "iceberg"]
+
+_OTHER_FORMATS = {".json", ".jsonl", ".ndjson", ".xlsx", ".gz"}
+
+
+def open_destination(
+    target: Any,
+    source: Source,
+    *,
+    mode: Mode,
+    format: OutputFormat | None,
+    partition_by: tuple[str, ...] | None,
+    metadata: Mapping[str, str],
+    options: StorageOptions,
+) -> Destination:
+    if mode not in get_args(Mode):
+        raise PlboostError(f"Unknown mode {mode!r}. {suggest(mode, get_args(Mode))}")
+    if format is not None and format not in get_args(OutputFormat):
+        raise PlboostError(f"Unknown output format {format!r}. {suggest(format, get_args(OutputFormat))}")
+    common = {"name": name_of(target), "mode": mode, "metadata": metadata, "options": options}
+    destination = _choose(target, format, partition_by, common)
+    _keep_apart(destination, source)
+    return destination
+
+
+def name_of(target: Any) -> str:
+    if tables.is_delta_table(target):
+        return without_secrets(locate(target.table_uri))
+    if tables.is_iceberg_table(target):
+        return ".".join(target.name())
+    if isinstance(target, str | os.PathLike):
+        return without_secrets(os.fspath(target))
+    raise PlboostError(
+        f"The destination must be a path, or a Delta or Iceberg table, not {type(target).__name__}."
+    )
+
+
+def _choose(
+    target: Any, format: OutputFormat | None, partition_by: tuple[str, ...] | None, common: dict[str, Any]
+) -> Destination:
+    name, options = common["name"], common["options"]
+    found = tables.kind_of(target, options)
+    if found is not None and found != (format or found):
+        raise PlboostError(
+            f"{name} is a table of the {found.title()} format, so it cannot take format={format!r}."
+        )
+    format_ = format or found
+    if tables.is_iceberg_table(target):
+        return IcebergDestination(
+            **common, partition_by=partition_by, catalog=target.catalog, identifier=target.name()
+        )
+    if format_ == "iceberg":
+        catalog, identifier = tables.open_catalog(os.fspath(target), options)
+        return IcebergDestination(**common, partition_by=partition_by, catalog=catalog, identifier=identifier)
+
+    location, common["options"] = tables.delta_address(target, options)
+    if listing.is_web(location) or "*" in location:
+        raise PlboostError(f"Cannot write to {name}. Give one path, or the URL of an object store.")
+    if table := listing.enclosing_table([canonical(location)], common["options"]):
+        raise PlboostError(
+            f"{name} lies inside the {table[1].title()} table {table[0]}. Choose another place."
+        )
+    if format_ == "delta":
+        return DeltaDestination(**common, partition_by=partition_by, location=location)
+    if format_ not in (None, "parquet"):
+        raise PlboostError(f"{name} is a Hudi table, which plboost cannot write.")
+
+    is_named_as_file = os.path.isfile(location) or (suffix(location) != "" and not os.path.isdir(location))
+    if not partition_by and is_named_as_file and not os.fspath(target).endswith(("/", os.sep)):
+        return _one_file(location, common)
+    if is_remote(location):
+        raise PlboostError(
+            f"An object store cannot publish the folder {name} in one step, so readers could see half of it. "
+            'Write a table, with format="delta" (--format delta) or Iceberg, or one .parquet file.'
+        )
+    return ParquetFolder(**common, partition_by=partition_by, location=location)
+
+
+def _one_file(location: str, common: dict[str, Any]) -> ParquetFile:
+    if listing.FORMATS.get(suffix(location)) in ("csv", "ipc") or suffix(location) in _OTHER_FORMATS:
+        raise PlboostError(
+            f"Scores are written as Parquet, so {common['name']} would mislead. End it in .parquet."
+        )
+    if common["mode"] == "append":
+        raise PlboostError(
+            f"One Parquet file cannot be appended to. In place of {common['name']} give a folder, "
+            'or a table with format="delta" (--format delta).'
+        )
+    return ParquetFile(**common, location=location)
+
+
+def _keep_apart(destination: Destination, source: Source) -> None:
+    """Output inside the source would be scored again next time, and output around it would replace it."""
+    written = canonical(destination.place())
+    for place in source.dataset.places():
+        if listing.is_pattern(place):
+            start = listing.fixed_part(place)
+            pattern = canonical(start) + place[len(start) :]
+            inside = listing.matches(pattern, written) or (
+                not isinstance(destination, ParquetFile) and listing.may_match_below(pattern, written)
+            )
+            relation = "lies inside" if inside else None
+        else:
+            read = canonical(place)
+            relation = "is" if read == written else "holds" if holds(written, read) else None
+            relation = relation or ("lies inside" if holds(read, written) else None)
+        if relation:
+            raise PlboostError(
+                f"The destination {destination.name} {relation} the source {place}. Write elsewhere."
+            )

@@ -1,0 +1,135 @@
+"""Decide what kind of data an argument names, and pin it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, Literal, get_args
+
+import polars as pl
+
+from plboost.errors import PlboostError, suggest
+from plboost.io.sources import listing, tables
+from plboost.io.sources.base import Dataset, Dtypes, Query, Source
+from plboost.io.sources.columnar import ColumnarFiles
+from plboost.io.sources.csv import CsvFiles, CsvFormat
+from plboost.io.sources.partitions import partition_values
+from plboost.io.storage.failures import attempting
+from plboost.io.storage.locations import StorageOptions, canonical, locate, text_options
+
+InputFormat = Literal["parquet", "ipc", "csv", "delta", "iceberg"]
+
+
+def scan(
+    path: Any,
+    *,
+    where: str | None = None,
+    format: InputFormat | None = None,
+    version: int | str | datetime | None = None,
+    separator: str | None = None,
+    decimal_comma: bool = False,
+    skip_rows: int = 0,
+    null_values: str | Sequence[str] = (),
+    date_format: str | None = None,
+    text_columns: str | Sequence[str] = (),
+    storage_options: StorageOptions = None,
+) -> Source:
+    """Open data with options that a bare path cannot carry.
+
+    Args:
+        path: A file, folder, glob or list of them, a Delta or Iceberg table, or a frame.
+        where: A SQL condition that rows must meet, such as `"day >= '2024-01-01'"`.
+        format: What the path holds, where its name does not say.
+        version: A Delta version, an Iceberg snapshot id, tag or branch, or a time (UTC unless it says).
+        separator: CSV: the character between fields. A comma by default, and a tab for `.tsv`.
+        decimal_comma: CSV: read `1,5` as one and a half.
+        skip_rows: CSV: the number of lines above the header.
+        null_values: CSV: spellings of a missing value, besides an empty field.
+        date_format: CSV: how dates or times that are not ISO 8601 are written, such as `"%d/%m/%Y"`.
+        text_columns: CSV: columns that are categories although they look like numbers or dates.
+        storage_options: Settings and credentials for an object store, named as Polars names them.
+    """
+    if format is not None and format not in get_args(InputFormat):
+        raise PlboostError(f"Unknown input format {format!r}. {suggest(format, get_args(InputFormat))}")
+    csv = CsvFormat(decimal_comma, date_format, separator, skip_rows, _each(null_values), _each(text_columns))
+    dataset = _pin(path, format, version, csv, text_options(storage_options))
+    if version is not None and not isinstance(dataset, tables.TableVersion):
+        raise PlboostError(
+            f"Only Delta and Iceberg tables have versions, and {Source(dataset).name} is neither."
+        )
+    return Source(dataset, where)
+
+
+def open_source(data: Any, *, storage_options: StorageOptions = None, dtypes: Dtypes = None) -> Source:
+    """Pin `data`. `dtypes` is None for fitting, and otherwise the types of the columns that a model needs."""
+    source = data if isinstance(data, Source) else scan(data, storage_options=storage_options)
+    return source if dtypes is None else replace(source, dtypes=dict(dtypes))
+
+
+def _each(values: str | Sequence[str]) -> tuple[str, ...]:
+    return (values,) if isinstance(values, str) else tuple(values)
+
+
+def _pin(
+    data: Any, format: InputFormat | None, version: tables.Version, csv: CsvFormat, options: StorageOptions
+) -> Dataset:
+    if isinstance(data, pl.DataFrame | pl.LazyFrame):
+        return Query(name="the frame", frame=data.lazy())
+    paths = list(data) if isinstance(data, list | tuple) else [data]
+    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+        name = os.fspath(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+        with attempting(f"read {name}", options):
+            return _pin_paths(name, [locate(path) for path in paths], format, version, csv, options)
+    with attempting(f"read the {type(data).__name__}", options):
+        if tables.is_delta_table(data):
+            return tables.pin_delta(data, version, options)
+        if tables.is_iceberg_table(data):
+            return tables.pin_iceberg(data, version, options)
+        return Query(name="the frame", frame=_from_arrow(data).lazy())
+
+
+def _from_arrow(data: Any) -> pl.DataFrame:
+    if type(data).__module__.partition(".")[0] == "pandas" and hasattr(data, "columns"):
+        # Its Arrow export would turn a filtered frame's index into a column, and so into a feature.
+        return pl.from_pandas(data)
+    if hasattr(data, "__arrow_c_stream__") and not isinstance(data, pl.Series):
+        return pl.DataFrame(data)
+    raise PlboostError(
+        f"Cannot read data from this {type(data).__name__}. "
+        "Give a Polars frame, a path, a glob, a list of paths, or a table that exports Arrow."
+    )
+
+
+def _pin_paths(
+    name: str,
+    locations: list[str],
+    format: InputFormat | None,
+    version: tables.Version,
+    csv: CsvFormat,
+    options: StorageOptions,
+) -> Dataset:
+    first = locations[0]
+    kind = tables.kind_of(first, options) if len(locations) == 1 else None
+    if kind == "delta" and format in (None, "delta"):
+        return tables.pin_delta(first, version, options)
+    if kind == "iceberg" and format in (None, "iceberg"):
+        return tables.pin_iceberg(first, version, options)
+    if format == "delta" or format == "iceberg":
+        raise PlboostError(f"There is no {format.title()} table at {name}.")
+
+    found = {file: location for location in locations for file in listing.expand(location, options)}
+    files = tuple(found)
+    if table := listing.enclosing_table(map(canonical, files), options):
+        raise PlboostError(
+            f"{name} reaches into the {table[1].title()} table {table[0]}, whose loose files include deleted "
+            "rows. Give a Delta or Iceberg table itself, and choose rows with where= or --where."
+        )
+    pinned: dict[str, Any] = {
+        "name": name,
+        "options": options,
+        "roots": tuple(location for location in locations if location not in found),
+        "files": files,
+        "partitions": tuple(partition_values(found)),
+    }
+    format = format or listing.common_format(files)
+    return CsvFiles(**pinned, form=csv) if format == "csv" else ColumnarFiles(**pinned, format=format)

@@ -1,0 +1,1 @@
+"""The batch job, its checks and its report."""

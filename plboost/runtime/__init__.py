@@ -1,0 +1,1 @@
+"""Kernels, threads, arrays, hashing and progress bars."""

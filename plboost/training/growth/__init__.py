@@ -1,0 +1,1 @@
+"""Growing one tree: histograms, the split scan, the frontier and routing."""

@@ -1,0 +1,239 @@
+"""The split scan: from histograms to each node's best split.
+
+Kept histograms are cumulative, laid out [word, bin]. A larger child's is its parent's minus its sibling's.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from plboost.runtime.arrays import Array, Bytes, Floats, Ints
+from plboost.runtime.hashing import mix
+from plboost.runtime.kernels import kernel, subkernel
+
+# What the scan needs to know of the options, in the integer units of the round's cells.
+RULES = np.dtype(
+    [
+        ("gradient_shift", np.int64),
+        ("count_word", np.int64),
+        ("count_mask", np.int64),
+        ("hessian_mask", np.int64),
+        ("has_hessian", np.int64),
+        ("min_rows", np.int64),
+        ("l2", np.float64),
+        ("category_smoothing", np.float64),
+        ("category_penalty", np.float64),
+        ("stream", np.uint64),
+        ("round", np.int64),
+    ]
+)
+FEATURE = np.dtype(
+    [("n_bins", np.int64), ("is_categorical", np.int64), ("direction", np.int64), ("rare_below", np.int64)]
+)
+NOISE_OFFSETS = 4096
+
+
+@kernel
+def scan_histograms(
+    parts: Ints,
+    siblings: Ints,
+    kept: Ints,
+    nodes: Array,
+    allowed: Bytes,
+    features: Array,
+    first_feature: int,
+    end_feature: int,
+    all_rules: Array,
+    noise: Floats,
+    best: Array,
+    best_sets: Bytes,
+    words: Ints,
+    floats: Floats,
+) -> None:
+    """Merge `parts[part, pair]`, the smaller sibling's histogram, and search both siblings on these features.
+
+    The results go to `best[pair, side]`, a NODE. `words` and `floats` are scratch space.
+    """
+    rules = all_rules[0]
+    for pair in range(len(siblings)):
+        best[pair, 0].priority = best[pair, 1].priority = 0.0
+        for feature in range(first_feature, end_feature):
+            n_bins = features[feature].n_bins
+            small = kept[nodes[siblings[pair, 0]].slot, feature]
+            _accumulate(parts, pair, feature, n_bins, small)
+            for side in range(2):
+                if siblings[pair, side] < 0:
+                    continue
+                node = nodes[siblings[pair, side]]
+                sums = kept[node.slot, feature]
+                if side:
+                    for word in range(len(sums)):
+                        parent, sibling = sums[word], small[word]
+                        for i in range(_padded(n_bins)):
+                            parent[i] -= sibling[i]
+                if not allowed[pair, side, feature]:
+                    continue
+                draw = mix(mix(mix(rules.stream, rules.round), node.path), feature)
+                jitter = noise[np.int64(draw % np.uint64(NOISE_OFFSETS)) :]
+                found, kind = best[pair, side], features[feature]
+                if kind.is_categorical:
+                    if _search_categories(
+                        sums, kind, rules, jitter, found, best_sets[pair, side], words, floats
+                    ):
+                        found.feature, found.n_categories = feature, n_bins
+                    continue
+                has_missing = sums[rules.count_word, 0] & rules.count_mask != 0
+                for missing_right in range(1 + has_missing):
+                    if _search_cuts(
+                        sums, n_bins, missing_right, kind.direction, 0.0, rules, jitter, found, floats[0]
+                    ):
+                        found.feature, found.n_categories = feature, 0
+
+
+@subkernel
+def _padded(n_bins: int) -> int:
+    """Whole vectors are quicker than a loop's remainder. What lies past the last bin is never used."""
+    return (n_bins + 7) & ~7
+
+
+@subkernel
+def _accumulate(parts: Ints, pair: int, feature: int, n_bins: int, out: Ints) -> None:
+    for word in range(len(out)):
+        running, first = 0, parts[0, pair, feature]
+        if len(parts) == 1:
+            for i in range(n_bins):
+                running += first[i, word]
+                out[word, i] = running
+        else:
+            for i in range(n_bins):
+                for part in range(len(parts)):
+                    running += parts[part, pair, feature, i, word]
+                out[word, i] = running
+
+
+@subkernel
+def _search_cuts(
+    sums: Ints,
+    n_bins: int,
+    missing_right: int,
+    direction: int,
+    penalty: float,
+    rules: Any,
+    jitter: Floats,
+    best: Any,
+    scores: Floats,
+) -> bool:
+    """Try sending bins 0..cut left, for each cut, and keep it in `best` if it is better.
+
+    With a = HL + λ and b = HR + λ, the gain is (GL·b - GR·a)² / (a·b·(a + b)) less a constant of the node.
+    That form subtracts no large squares, so one huge gradient does not round the others away.
+    """
+    gradients, hessians, counts = sums[0], sums[min(1, len(sums) - 1)], sums[rules.count_word]
+    shift, count_mask, hessian_mask = rules.gradient_shift, rules.count_mask, rules.hessian_mask
+    last, l2, min_rows = n_bins - 1, rules.l2, rules.min_rows
+    gradient, hessian, rows = (
+        gradients[last] >> shift,
+        hessians[last] & hessian_mask,
+        counts[last] & count_mask,
+    )
+    moved_g, moved_h, moved_n = (
+        gradients[0] * missing_right,
+        hessians[0] * missing_right,
+        counts[0] * missing_right,
+    )
+
+    top = np.int64(0)  # scores are never negative, so they order as their bits do, and that vectorises
+    for cut in range(_padded(last)):
+        left_rows, left_g = (counts[cut] - moved_n) & count_mask, (gradients[cut] - moved_g) >> shift
+        left_h = (hessians[cut] - moved_h) & hessian_mask
+        a, b = left_h + l2, (hessian - left_h) + l2
+        contrast = left_g * b - (gradient - left_g) * a
+        is_valid = (left_rows >= min_rows) & (rows - left_rows >= min_rows) & (cut < last)
+        score = contrast * contrast / (a * b) * jitter[cut]
+        scores[cut] = score = score if is_valid & (contrast * direction <= 0) else 0.0
+        top = max(top, np.float64(score).view(np.int64))
+
+    total = hessian + 2 * l2
+    top_score = np.int64(top).view(np.float64)
+    constant = l2 * np.float64(gradient) ** 2 / (total * (hessian + l2))
+    priority = top_score / total - constant - penalty
+    if top == 0 or not priority > best.priority:
+        return False
+    cut = 0
+    while scores[cut] != top_score:
+        cut += 1
+    left_rows, left_g = (counts[cut] - moved_n) & count_mask, (gradients[cut] - moved_g) >> shift
+    left_h = (hessians[cut] - moved_h) & hessian_mask
+    a, b = left_h + l2, (hessian - left_h) + l2
+    contrast = left_g * b - (gradient - left_g) * a
+    # Rows with one gradient but different weights round differently. That is no reason to split them.
+    rounding = left_rows * b + (rows - left_rows) * a + 1e-13 * abs(left_g * b)
+    gain = contrast * contrast / (a * b) / total - constant
+    if gain <= 0 or (rules.has_hessian and abs(contrast) <= rounding):
+        return False
+    best.priority, best.gain, best.cut = priority, gain, cut
+    best.left_rows, best.right_rows = left_rows, rows - left_rows
+    has_missing = counts[0] & count_mask != 0
+    best.missing_right = missing_right if has_missing else np.int64(b > a)
+    if cut == 0:  # only missing rows went left: store the mirror image, which needs no threshold
+        best.cut, best.missing_right, best.left_rows, best.right_rows = last, 1, rows - left_rows, left_rows
+    return True
+
+
+@subkernel
+def _search_categories(
+    sums: Ints,
+    feature: Any,
+    rules: Any,
+    jitter: Floats,
+    best: Any,
+    goes_right: Bytes,
+    words: Ints,
+    floats: Floats,
+) -> bool:
+    """Order the node's categories, missing included, by mean gradient: the best set is then a cut.
+
+    That order fits noise too. So means are smoothed, rare categories stay together at the node's mean, and
+    the split pays for each category that was free to choose its side.
+    """
+    gradients, hessians, counts = sums[0], sums[min(1, len(sums) - 1)], sums[rules.count_word]
+    ordered, present, by_rank, means = words[: len(sums)], words[-1], words[-2], floats[1]
+    last, smoothing = feature.n_bins - 1, rules.category_smoothing
+    mean = (gradients[last] >> rules.gradient_shift) / (hessians[last] & rules.hessian_mask)
+    n_present = n_free = 0
+    for i in range(feature.n_bins):
+        rows = (counts[i] - (counts[i - 1] if i else 0)) & rules.count_mask
+        present[n_present], means[n_present] = i, mean
+        if rows >= max(feature.rare_below, 1):
+            gradient = (gradients[i] - (gradients[i - 1] if i else 0)) >> rules.gradient_shift
+            hessian = (hessians[i] - (hessians[i - 1] if i else 0)) & rules.hessian_mask
+            means[n_present] = (gradient + mean * smoothing) / (hessian + smoothing)
+            n_free += 1
+        n_present += rows > 0
+    if n_present < 2:
+        return False
+    _sort_into(means[:n_present], present, by_rank)
+    for word in range(len(sums)):
+        ordered[word, 0] = 0
+        for rank in range(n_present):
+            i = by_rank[rank]
+            ordered[word, rank + 1] = ordered[word, rank] + sums[word, i] - (sums[word, i - 1] if i else 0)
+    penalty = rules.category_penalty * max(n_free + (n_free < n_present) - 2, 0)
+    if not _search_cuts(ordered, n_present + 1, 0, 0, penalty, rules, jitter, best, floats[0]):
+        return False
+    for i in range(256):
+        goes_right[i] = best.missing_right  # the heavier side, for whatever this node did not see
+    for rank in range(n_present):
+        goes_right[by_rank[rank]] = rank >= best.cut
+    best.cut, best.missing_right = 0, goes_right[0]
+    return True
+
+
+@subkernel
+def _sort_into(keys: Floats, items: Ints, out: Ints) -> None:
+    """A stable sort by counting smaller keys: quadratic, but vectorised and free of branches."""
+    for i in range(len(keys)):
+        rank = 0
+        for j in range(_padded(len(keys))):
+            rank += (j < len(keys)) & ((keys[j] < keys[i]) | ((keys[j] == keys[i]) & (j < i)))
+        out[rank] = items[i]

@@ -1,0 +1,1 @@
+"""Shards of rows, their spans, and their running predictions."""

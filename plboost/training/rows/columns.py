@@ -1,0 +1,129 @@
+"""The per-row columns that losses are evaluated on, and the `y` and `f` expressions that stand for them.
+
+Two savings are found by watching what a loss does with those expressions, so that a user's loss gets them
+too. One that only ever uses `y - f` is run on a single column of residuals. One that uses `f.exp()`, or the
+exponential of any multiple of `f`, has that kept as a column.
+"""
+
+from typing import Any, cast
+
+import polars as pl
+
+from plboost.errors import PlboostError
+from plboost.losses.base import Loss
+from plboost.runtime.arrays import Floats
+
+TARGET, RAW, RESIDUAL, WEIGHT = "target", "raw", "residual", "weight"
+GRADIENT, HESSIAN = "gradient", "hessian"  # both times the weight
+LEAF, VALUE = "leaf", "value"  # the second holds whatever a quantile is taken of
+
+_EXP_OF_RAW_TIMES = "exp of raw times "
+_UNOPTIMISED = pl.QueryOptFlags.none()
+
+
+class _Raw(pl.Expr):
+    """A multiple of the raw prediction."""
+
+    _factor = 1.0
+
+    def exp(self) -> pl.Expr:
+        return pl.col(f"{_EXP_OF_RAW_TIMES}{self._factor!r}")
+
+    def __mul__(self, other: Any) -> pl.Expr:
+        product = super().__mul__(other)
+        return self._as_multiple(product, other) if isinstance(other, int | float) else product
+
+    __rmul__ = __mul__
+
+    def __neg__(self) -> pl.Expr:
+        return self._as_multiple(super().__neg__(), -1)
+
+    def _as_multiple(self, expression: Any, factor: float) -> "_Raw":
+        expression.__class__, expression._factor = _Raw, self._factor * float(factor)
+        return cast(_Raw, expression)
+
+
+class _Target(pl.Expr):
+    def __sub__(self, other: Any) -> pl.Expr:
+        return pl.col(RESIDUAL) if other is F else super().__sub__(other)
+
+
+Y, F = pl.col(TARGET), pl.col(RAW)
+Y.__class__, F.__class__ = _Target, _Raw
+
+
+def exponent_factor(name: str) -> float | None:
+    """The c of a column that holds exp(c·f)."""
+    return float(name.removeprefix(_EXP_OF_RAW_TIMES)) if name.startswith(_EXP_OF_RAW_TIMES) else None
+
+
+def derived(name: str) -> pl.Expr:
+    """How to compute a column from the target and the raw prediction."""
+    if (factor := exponent_factor(name)) is not None:
+        return (pl.col(RAW) * factor).exp()
+    if name != RESIDUAL:
+        raise PlboostError(f"A loss is an expression of `y` and `f`. It cannot read a column {name!r}.")
+    return pl.col(TARGET) - pl.col(RAW)
+
+
+def frame_of(columns: list[pl.Series]) -> pl.DataFrame:
+    """Several times as quick as `pl.DataFrame(columns)`, which counts in a small table's round."""
+    return columns[0].to_frame().hstack(columns[1:], in_place=True) if columns else pl.DataFrame()
+
+
+def collect(query: pl.LazyFrame) -> pl.DataFrame:
+    """Run a small, hand-planned query. Unlike streaming, the in-memory engine adds in a fixed order."""
+    return query.collect(engine="in-memory", optimizations=_UNOPTIMISED)
+
+
+def times_weight(values: pl.Expr | None, weighted: bool) -> pl.Expr:
+    """None stands for 1."""
+    if values is None:
+        return pl.col(WEIGHT) if weighted else pl.lit(1.0)
+    return values * pl.col(WEIGHT) if weighted else values
+
+
+def row_weight(weighted: bool) -> pl.Expr:
+    """Each row's weight inside a group-by of leaves, where a literal 1 would count only once."""
+    return pl.col(WEIGHT) if weighted else (pl.col(LEAF) >= 0).cast(pl.Float64)
+
+
+def of_own_leaf(numbers: Floats) -> pl.Expr:
+    """An aggregation that gives each leaf its entry of `numbers`."""
+    return pl.lit(pl.Series(numbers)).get(pl.col(LEAF).first())
+
+
+def columns_used(*expressions: pl.Expr) -> list[str]:
+    return list(dict.fromkeys(name for expression in expressions for name in expression.meta.root_names()))
+
+
+def is_row_by_row(values: pl.Expr) -> bool:
+    schema = dict.fromkeys([LEAF, *columns_used(values)], pl.Float64)
+    # Polars counts a bare aggregation as separable, but not one beside a column.
+    return values.cast(pl.Float64).add(pl.col(LEAF)).meta.is_row_separable(schema=schema)
+
+
+class _Recorder:
+    """Stands in for the rows, to see which expressions a loss asks about."""
+
+    weight = pl.lit(1.0)
+
+    def __init__(self, answer: Any) -> None:
+        self.answer, self.asked = answer, list[pl.Expr]()
+
+    def quantile(self, values: pl.Expr, level: float = 0.5) -> Any:
+        self.asked += [values, pl.lit(level)]
+        return self.answer
+
+    sum = mean = quantile
+
+
+def expressions_of(loss: Loss) -> list[pl.Expr]:
+    """Everything that a loss computes in a round."""
+    all_rows, leaf_rows = _Recorder(1.0), _Recorder(pl.lit(1.0))
+    asked = [loss.for_validation().value(Y, F)]
+    for form in (loss, loss.for_round(Y, F, all_rows)):
+        hessian = form.hessian(Y, F)
+        asked += [form.value(Y, F), form.negative_gradient(Y, F), form.leaf_value(Y, F, leaf_rows)]
+        asked += [] if hessian is None else [hessian]
+    return [*asked, *all_rows.asked, *leaf_rows.asked]

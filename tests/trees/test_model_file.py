@@ -1,0 +1,151 @@
+import contextlib
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from textbook import ALL_LOSSES, fit_textbook, mixed_table, saved
+
+import plboost as pb
+from plboost.trees import model_file
+
+RELEASED = Path(__file__).parents[1] / "released"
+TABLE = mixed_table(0, 80)
+
+
+@pytest.fixture(scope="module")
+def content(tmp_path_factory):
+    return json.dumps(
+        saved(fit_textbook(TABLE, loss="huber", n_estimators=2), tmp_path_factory.mktemp("model"))
+    )
+
+
+@pytest.mark.parametrize("loss", [*ALL_LOSSES, pb.Quantile([0.2, 0.8])], ids=repr)
+def test_a_reloaded_model_is_the_same(loss, tmp_path):
+    table = mixed_table(0, loss=loss).with_columns(o=pl.col("b") / 10)
+    model = pb.fit(table, "y", loss=loss, offset="o", n_estimators=5, validation=0.2, monotone={"a": 1})
+    model.save(tmp_path / "first.json")
+    copy = pb.load(tmp_path / "first.json")
+    copy.save(tmp_path / "second.json")
+    assert (tmp_path / "first.json").read_bytes() == (tmp_path / "second.json").read_bytes()
+    assert copy.predict(table).equals(model.predict(table))
+    assert copy.history.equals(model.history)
+    assert (copy.loss, copy.options, repr(copy)) == (loss, model.options, repr(model))
+
+
+@pytest.mark.parametrize("name", ["huber", "quantiles", "poisson"])
+def test_version_1_files_still_open(name):
+    rows = pl.read_parquet(RELEASED / "version1.parquet")
+    model = pb.load(RELEASED / f"version1_{name}.json")
+    found, expected = (
+        values.struct.unnest() if name == "quantiles" else values
+        for values in (model.predict(rows), rows[name])
+    )
+    assert found.to_numpy() == pytest.approx(expected.to_numpy(), rel=1e-14)
+    assert model.history.height > 0
+
+
+def test_layout_does_not_matter(content, tmp_path):
+    (tmp_path / "pretty.json").write_text(json.dumps(json.loads(content), indent=2, sort_keys=True))
+    assert pb.load(tmp_path / "pretty.json").fingerprint == json.loads(content)["fingerprint"]
+
+
+@given(st.data())
+def test_a_cut_file_is_refused(content, data):
+    with pytest.raises(pb.PlboostError, match="not a whole plboost model"):
+        model_file.from_json(content[: data.draw(st.integers(0, len(content) - 1))].encode(), "m.json")
+
+
+junk = st.sampled_from(
+    [
+        None,
+        True,
+        -2,
+        -1,
+        0,
+        1,
+        2,
+        3,
+        255,
+        256,
+        2**63,
+        10**400,
+        0.5,
+        -1e308,
+        "",
+        "\ud800",
+        "log",
+        "category",
+        [],
+        [1],
+        {},
+    ]
+)
+
+
+def mutate(data, document):
+    holder = document
+    while True:
+        keys = list(holder) if isinstance(holder, dict) else range(len(holder))
+        key = (
+            "ensembles"
+            if holder is document and data.draw(st.booleans())
+            else data.draw(st.sampled_from(keys))
+        )
+        if not (holder[key] and isinstance(holder[key], dict | list) and data.draw(st.integers(0, 9))):
+            break
+        holder = holder[key]
+    if data.draw(st.integers(0, 5)):
+        holder[key] = data.draw(junk)
+    else:
+        del holder[key]
+
+
+@settings(max_examples=300)
+@given(st.data())
+def test_an_edited_file_is_refused(content, data):
+    document = json.loads(content)
+    mutate(data, document)
+    if document != json.loads(content):
+        with pytest.raises(pb.PlboostError, match=r"m\.json"):
+            model_file.from_json(json.dumps(document).encode(), "m.json")
+
+
+@settings(max_examples=500)
+@given(st.data())
+def test_an_edit_with_a_matching_fingerprint_is_refused_or_harmless(content, data):
+    document = json.loads(content)
+    mutate(data, document)
+    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(pb.PlboostError):
+        patch.setattr(model_file, "fingerprint", lambda *_: document.get("fingerprint"))
+        model = pb.Model(*model_file.from_json(json.dumps(document).encode(), "m.json"))
+        assert repr(model).startswith("plboost model")
+        assert model.predict(pl.concat([TABLE] * 60)).head(80).equals(model.predict(TABLE))
+
+
+def test_a_cycle_is_refused(content):
+    document = json.loads(content)
+    features = document["ensembles"][0]["feature"]
+    last = document["ensembles"][0]["sizes"][0] - 1
+    features[0], features[last] = features[last], features[0]
+    with pytest.raises(pb.PlboostError, match="cycle"):
+        model_file.from_json(json.dumps(document).encode(), "m.json")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (b'{"format": "plboost", "version": 2}', "Upgrade plboost"),
+        (b'{"format": "plboost", "version": NaN}', "NaN"),
+        (b'{"learner": {}}', "not a plboost model"),
+        (b"[" * 100_000, "not valid JSON"),
+        (b"PAR1\xff\xfe\x00", "not valid JSON"),
+    ],
+    ids=["newer", "nan", "other", "nested", "binary"],
+)
+def test_other_files_get_a_clear_error(text, message, tmp_path):
+    (tmp_path / "m.json").write_bytes(text)
+    with pytest.raises(pb.PlboostError, match=message):
+        pb.load(tmp_path / "m.json")
