@@ -4,15 +4,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import polars as pl
 
 from plboost.errors import PlboostError
 from plboost.io.storage.locations import StorageOptions
 
-Mode = Literal["error", "overwrite", "append"]
+Mode = Literal["error", "overwrite", "append", "overwrite_partitions", "merge"]
 Part = TypeVar("Part")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    #: The Delta version or Iceberg snapshot that holds the rows. Parquet has none.
+    version: int | None = None
+    #: Whether an earlier run with the same `job_id` had published them, so that this one did nothing.
+    already_landed: bool = False
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -28,8 +36,23 @@ class Destination(ABC):
         """The file or folder that is written."""
 
     @abstractmethod
-    def publish(self, rows: pl.LazyFrame) -> None:
-        """Stream the rows out, and make them visible in one step."""
+    def staging(self, schema: pl.Schema) -> AbstractContextManager["Stage[Any]"]:
+        """Prepare for rows of this schema. What has not been committed on leaving is deleted."""
+
+    def publish(self, rows: pl.LazyFrame, before_commit: Callable[[], None] = lambda: None) -> Outcome:
+        """Stream the rows out, and unless `before_commit` raises, make them visible in one step."""
+        with self.staging(rows.collect_schema()) as stage:
+            parts = stage.write(rows)
+            before_commit()
+            return stage.commit(parts)
+
+    def needed_columns(self) -> tuple[str, ...]:
+        """The columns that place a row in the destination."""
+        return ()
+
+    def landed(self) -> Outcome | None:
+        """The outcome of an earlier run with this `job_id`, if there was one."""
+        return None
 
     def refuse_existing(self) -> None:
         """Call this on finding earlier output."""
@@ -46,7 +69,7 @@ class Stage(Generic[Part]):
     #: Writes some rows and lists the files it made. It can be pickled and called from any process, any
     #: number of times: only the parts given to `commit` are published, in that order.
     write: Callable[[pl.LazyFrame], list[Part]]
-    commit: Callable[[Sequence[Part]], None]
+    commit: Callable[[Sequence[Part]], Outcome]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -56,13 +79,8 @@ class PartedDestination(Destination, Generic[Part]):
     #: None keeps the partitioning that the destination has.
     partition_by: tuple[str, ...] | None
 
-    @abstractmethod
-    def staging(self, schema: pl.Schema) -> AbstractContextManager[Stage[Part]]:
-        """Prepare for rows of this schema. What has not been committed on leaving is deleted."""
-
-    def publish(self, rows: pl.LazyFrame) -> None:
-        with self.staging(rows.collect_schema()) as stage:
-            stage.commit(stage.write(rows))
+    def needed_columns(self) -> tuple[str, ...]:
+        return self.partition_by or ()
 
     def keep_partitioning(self, existing: Sequence[str]) -> tuple[str, ...]:
         if self.partition_by is not None and self.partition_by != tuple(existing):

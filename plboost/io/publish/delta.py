@@ -16,7 +16,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from plboost.errors import PlboostError, import_extra
-from plboost.io.publish.base import PartedDestination, Stage
+from plboost.io.publish.base import Outcome, PartedDestination, Stage
 from plboost.io.publish.schemas import cast_to, changed_columns, require_fit, table_schema
 from plboost.io.publish.table_runs import NOTES, RUN_KEY, RUN_PREFIX, Run, table_run
 from plboost.io.storage.files import read_bytes
@@ -138,7 +138,7 @@ class DeltaDestination(PartedDestination[Any]):
 
     def _commit(
         self, run: Run, table: Any, schema: Any, keys: list[str] | None, parts: Sequence[Any]
-    ) -> None:
+    ) -> Outcome:
         transaction = _deltalake(".transaction")
         appends = table is not None and self.mode == "append"
         # Anything but an append must not be retried on top of a commit that it has not seen.
@@ -166,6 +166,7 @@ class DeltaDestination(PartedDestination[Any]):
         except _deltalake(".exceptions").CommitFailedError:
             if not self._is_committed(run.name):
                 raise run.overtaken(self.name) from None
+        return Outcome(self._load().version())
 
 
 def _allow_naive_timestamps(table: Any, schema: Any) -> None:

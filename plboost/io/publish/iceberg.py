@@ -15,7 +15,7 @@ from typing import Any
 import polars as pl
 
 from plboost.errors import PlboostError, import_extra
-from plboost.io.publish.base import PartedDestination, Stage
+from plboost.io.publish.base import Outcome, PartedDestination, Stage
 from plboost.io.publish.schemas import cast_to, changed_columns, require_fit, table_schema
 from plboost.io.publish.table_runs import RUN_KEY, Run, table_run
 from plboost.io.sources.tables import iceberg_properties, store_options
@@ -147,7 +147,7 @@ class IcebergDestination(PartedDestination[Any]):
             or any(f"/{run}/" in task.file.file_path for task in table.scan().plan_files())
         )
 
-    def _commit(self, run: Run, table: Any, change: Any, parts: Sequence[Any]) -> None:
+    def _commit(self, run: Run, table: Any, change: Any, parts: Sequence[Any]) -> Outcome:
         failures = _pyiceberg("exceptions")
         update = change.update_snapshot({**self.metadata, RUN_KEY: run.name})
         replaces = table is not None and self.mode != "append"
@@ -166,6 +166,7 @@ class IcebergDestination(PartedDestination[Any]):
         ):
             if not self._is_committed(run.name):
                 raise run.overtaken(self.name) from None
+        return Outcome(snapshot.snapshot_id)
 
 
 def _arrow_schema(schema: Any) -> Any:

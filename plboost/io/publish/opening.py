@@ -1,7 +1,7 @@
 """Decide what kind of destination an argument names, and keep it apart from the source."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, get_args
 
 from plboost.errors import PlboostError, suggest
@@ -28,7 +28,12 @@ def open_destination(
     partition_by: tuple[str, ...] | None,
     metadata: Mapping[str, str],
     options: StorageOptions,
+    replace_where: str | None = None,
+    key: str | Sequence[str] | None = None,
+    job_id: str | None = None,
 ) -> Destination:
+    if mode in ("overwrite_partitions", "merge") or (replace_where, key, job_id) != (None, None, None):
+        raise PlboostError("Incremental writes are not available yet.")
     if mode not in get_args(Mode):
         raise PlboostError(f"Unknown mode {mode!r}. {suggest(mode, get_args(Mode))}")
     if format is not None and format not in get_args(OutputFormat):

@@ -1,13 +1,16 @@
 """One Parquet file, local or in an object store."""
 
 import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
 from plboost.errors import PlboostError, import_extra
-from plboost.io.publish.base import Destination
+from plboost.io.publish.base import Destination, Outcome, Stage
+from plboost.io.publish.parquet_folder import ParquetFolder, Part
 from plboost.io.storage.locations import canonical, is_file, is_remote, open_store
 from plboost.io.storage.staging import put_in_place, staged
 
@@ -23,18 +26,42 @@ class ParquetFile(Destination):
     def place(self) -> str:
         return self.location
 
-    def publish(self, rows: pl.LazyFrame) -> None:
+    @contextmanager
+    def staging(self, schema: pl.Schema) -> Iterator[Stage[Part]]:
         if is_remote(self.location):
-            self._upload(rows)
-            return
+            raise PlboostError(
+                f"Workers cannot share the writing of {self.name}, one file in an object store. "
+                'Write a table, with format="delta" (--format delta) or Iceberg.'
+            )
+        self._check(Path(canonical(self.location)))
+
+        def join(parts: Sequence[Part]) -> Outcome:
+            files = [part.file for part in parts]
+            if not files:
+                return self.publish(schema.to_frame().lazy())
+            return self.publish(pl.scan_parquet(files, glob=False, hive_partitioning=False))
+
+        folder = f"{canonical(self.location)}.parts"
+        parts = ParquetFolder(
+            name=folder, location=folder, mode="error", partition_by=None, metadata={}, options=None
+        )
+        with parts.staging(schema) as stage:
+            yield Stage(stage.write, join)
+
+    def publish(self, rows: pl.LazyFrame, before_commit: Callable[[], None] = lambda: None) -> Outcome:
+        if is_remote(self.location):
+            self._upload(rows, before_commit)
+            return Outcome()
         path = Path(canonical(self.location))
         self._check(path)
         with staged(path) as new:
             self._check(path)  # Another job may have finished while this one waited.
             with new.open("wb") as file:  # Given a path, Polars might create it after failing.
                 rows.sink_parquet(file, metadata=dict(self.metadata))
+            before_commit()
             self._check(path)
             put_in_place(new, path)
+        return Outcome()
 
     def _check(self, path: Path) -> None:
         if not path.exists():
@@ -49,12 +76,13 @@ class ParquetFile(Destination):
         if start and start != _MAGIC and not self.location.endswith(".parquet"):
             raise PlboostError(f"{self.name} is not a Parquet file, so it will not be overwritten.")
 
-    def _upload(self, rows: pl.LazyFrame) -> None:
+    def _upload(self, rows: pl.LazyFrame, before_commit: Callable[[], None]) -> None:
         """Finish the file locally first, so that a failed query cannot complete an upload."""
         store, key = open_store(self.location, self.options)
         self._check_object()
         with tempfile.TemporaryFile() as new:
             rows.sink_parquet(new, metadata=dict(self.metadata))
+            before_commit()
             only_if_new = self.mode == "error" and new.seek(0, 2) <= _LARGEST_SINGLE_REQUEST
             new.seek(0)
             self._check_object()

@@ -16,7 +16,7 @@ from urllib.parse import quote, unquote
 import polars as pl
 
 from plboost.errors import PlboostError
-from plboost.io.publish.base import PartedDestination, Stage
+from plboost.io.publish.base import Outcome, PartedDestination, Stage
 from plboost.io.publish.schemas import cast_to, require_fit
 from plboost.io.sources import open_source
 from plboost.io.sources.listing import is_bookkeeping
@@ -153,7 +153,7 @@ class ParquetFolder(PartedDestination[Part]):
                 'Write to a new folder, or to a table with format="delta" (--format delta).'
             ) from None
 
-    def _commit(self, path: Path, new: Path, schema: pl.Schema, parts: Sequence[Part]) -> None:
+    def _commit(self, path: Path, new: Path, schema: pl.Schema, parts: Sequence[Part]) -> Outcome:
         kept = self._kept(path, self._old_parts(path))
         new.mkdir()
         for relative in kept:
@@ -167,6 +167,7 @@ class ParquetFolder(PartedDestination[Part]):
         if not kept and not parts:
             schema.to_frame().write_parquet(new / "part-000000-000000.parquet", metadata=dict(self.metadata))
         put_in_place(new, path)
+        return Outcome()
 
 
 def _keys_of(part: Path) -> tuple[str, ...]:
