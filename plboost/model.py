@@ -23,6 +23,7 @@ from plboost.io.storage.files import read_bytes, write_bytes
 from plboost.io.storage.locations import PathLike, StorageOptions
 from plboost.losses.base import Loss
 from plboost.losses.catalogue import rebuild_loss
+from plboost.losses.outputs import Classes, Quantiles
 from plboost.record import Record
 from plboost.scoring.reading import scoring_batches
 from plboost.scoring.scorer import Scorer
@@ -43,8 +44,12 @@ class Model:
     booster: Booster
     record: Record
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.booster, self.record)
+    def __getstate__(self) -> bytes:
+        """A pickle holds the model file's content, and so outlives any change to the classes behind it."""
+        return model_file.to_json(self.booster, self.record)
+
+    def __setstate__(self, content: bytes) -> None:
+        vars(self).update(vars(Model(*model_file.from_json(content, "The pickled model"))))
 
     def __repr__(self) -> str:
         return summary_text(self.booster, self.record)
@@ -69,6 +74,12 @@ class Model:
         return self.record.target
 
     @property
+    def classes(self) -> list[str] | None:
+        """The labels as text, in the order of the prediction's fields. None unless the target had classes."""
+        outputs = self.booster.outputs
+        return list(outputs.classes) if isinstance(outputs, Classes) else None
+
+    @property
     def loss(self) -> Loss | None:
         """The loss that it was trained with, or None if that was a user's own."""
         return rebuild_loss(self.record.loss)
@@ -91,11 +102,10 @@ class Model:
     @property
     def history(self) -> pl.DataFrame:
         """For each round: the mean training `loss` after it, Huber's `delta` in it, and the `validation_loss`."""
-        history, levels = self.record.history, self.booster.quantiles
-        label = (
-            [] if levels is None else [pl.lit(pl.Series(levels)).gather(pl.col("output")).alias("quantile")]
-        )
-        return history.select(*label, pl.exclude("output"))
+        outputs, history = self.booster.outputs, self.record.history
+        if not isinstance(outputs, Quantiles):  # the others move together
+            return history.drop("output")
+        return history.drop("output").insert_column(0, outputs.labels.gather(history["output"]))
 
     def truncate(self, n_trees: int) -> "Model":
         """The model as it stood after its first `n_trees` rounds."""

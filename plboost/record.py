@@ -17,7 +17,13 @@ class Record:
     loss: dict[str, Any]  # as `describe_loss` gives it
     options: dict[str, Any]
     rows: int
-    history: pl.DataFrame  # of HISTORY_SCHEMA: a row for each tree
+    history: pl.DataFrame  # a row for each tree: HISTORY_SCHEMA, then any further Float64 measures
+    group: str | None = None
+    time: str | None = None
+    #: What the training data looked like, as JSON. Imported models and those of format version 1 have none.
+    profile: dict[str, Any] | None = None
+    #: How the target or weight is computed, by its name, if it was given as an expression. This is never stored.
+    computed: dict[str, pl.Expr] | None = None
 
 
 def history_frame(

@@ -10,7 +10,7 @@ import polars.selectors as cs
 from plboost.errors import PlboostError, suggest
 
 FeatureType = Literal[
-    "boolean", "integer", "float", "date", "datetime", "time", "duration", "category", "empty"
+    "boolean", "integer", "float", "date", "datetime", "time", "duration", "category", "nested", "empty"
 ]
 
 # Types of one family are interchangeable between training and scoring.
@@ -23,6 +23,7 @@ _FAMILIES: dict[FeatureType, str] = {
     "time": "times of day",
     "duration": "durations",
     "category": "text",
+    "nested": "structs or arrays",
     "empty": "nulls",
 }
 _TYPES: dict[type, FeatureType] = {
@@ -62,7 +63,10 @@ def feature_type(name: str, dtype: pl.DataType) -> FeatureType:
 
 @dataclass(frozen=True)
 class Feature:
-    """A column that a model reads. An "empty" one held no value in training, and is ignored."""
+    """A column that a model reads. An "empty" one held no value in training, and is ignored.
+
+    A "nested" one, a Struct or an Array, is read only through the features that are derived from its parts.
+    """
 
     name: str
     type: FeatureType
@@ -84,6 +88,7 @@ class Feature:
             "time": pl.Time(),
             "duration": pl.Duration("us"),
             "category": pl.String(),
+            "nested": pl.Struct({}),
             "empty": pl.Null(),
         }
         return dtypes[self.type]

@@ -15,7 +15,6 @@ from plboost.io.sources import open_source
 from plboost.io.storage.locations import StorageOptions
 from plboost.losses.base import Loss
 from plboost.losses.catalogue import loss_per_output, rebuild_loss
-from plboost.losses.links import inverse_link
 from plboost.losses.regression import AbsoluteError, Huber, Quantile
 from plboost.record import Record
 from plboost.scoring.scorer import Scorer
@@ -80,7 +79,7 @@ def evaluate(
         raise PlboostError("`by` takes column names. Add a computed column to the data first.")
     booster, losses = scorer.booster, final_losses(record)
     groups = [f"key{index}" for index in range(len(keys))] + ["output"]
-    y, w, prediction = pl.col("y"), pl.col("w"), inverse_link(booster.link, pl.col("f"))
+    y, w, prediction = pl.col("y"), pl.col("w"), booster.outputs.link.inverse(pl.col("f"))
 
     partial_sums, centre = [], None
     for batch in labelled_batches(scorer, record, data, keep=keys, storage_options=storage_options):

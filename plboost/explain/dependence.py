@@ -11,7 +11,6 @@ from plboost.errors import PlboostError, require_whole, suggest
 from plboost.explain.outputs import unused_name
 from plboost.explain.rows import Sample
 from plboost.explain.what_if import WhatIf
-from plboost.losses.links import inverse_link
 from plboost.record import Record
 from plboost.runtime.arrays import Floats
 from plboost.scoring.scorer import Scorer
@@ -55,7 +54,7 @@ def partial_dependence(
     what_if, means = WhatIf(scorer, rows, scorer.raw(rows), names), []
     for some in points.iter_slices(what_if.trials_at_once):
         raw = what_if.raw(some[np.arange(some.height).repeat(rows.height)])
-        response = pl.select(inverse_link(booster.link, pl.lit(pl.Series(raw.ravel())))).to_series()
+        response = pl.select(booster.outputs.link.inverse(pl.lit(pl.Series(raw.ravel())))).to_series()
         means.append((response.to_numpy().reshape(raw.shape) * weights).sum(axis=2))
 
     table = pl.concat([points] * len(booster.starts))

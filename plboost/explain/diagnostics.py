@@ -11,7 +11,6 @@ from plboost.evaluation.evaluate import final_losses, labelled_batches, outcomes
 from plboost.explain.importance import row_loss, split_importance
 from plboost.explain.outputs import output_of, unused_name
 from plboost.io.sources import Source
-from plboost.losses.links import inverse_link
 from plboost.losses.quantile import quantile
 from plboost.losses.regression import AbsoluteError, Huber, Quantile
 from plboost.record import Record
@@ -29,7 +28,7 @@ def huber_delta(record: Record) -> float | None:
 
 def predicted(scorer: Scorer, record: Record, rows: pl.DataFrame) -> list[pl.DataFrame]:
     """For each output: `y`, `w` and `f` as in `outcomes`, with the `prediction` and the `residual`."""
-    prediction = inverse_link(scorer.booster.link, pl.col("f"))
+    prediction = scorer.booster.outputs.link.inverse(pl.col("f"))
     return [
         known.with_columns(prediction=prediction, residual=pl.col("y") - prediction)
         for known in outcomes(scorer, record, rows)
@@ -82,7 +81,7 @@ def find_outliers(
     """The rows of highest loss. With a Huber delta, only those beyond it."""
     booster, delta = scorer.booster, huber_delta(record)
     output = output_of(booster, None)
-    loss = row_loss(final_losses(record)[output], booster.link)
+    loss = row_loss(final_losses(record)[output], booster.outputs.link)
     is_outlier = pl.lit(True) if delta is None else pl.col("residual").abs() > delta
     with source.reading():
         schema = source.frame.collect_schema()

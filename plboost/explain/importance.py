@@ -10,7 +10,7 @@ from plboost.evaluation.evaluate import final_losses, outcomes
 from plboost.explain.rows import Sample
 from plboost.explain.what_if import WhatIf
 from plboost.losses.base import Loss
-from plboost.losses.links import Link, inverse_link
+from plboost.losses.links import Link
 from plboost.record import Record
 from plboost.runtime.arrays import Floats
 from plboost.scoring.scorer import Scorer
@@ -44,7 +44,7 @@ def _split_totals(booster: Booster) -> pl.DataFrame:
 def row_loss(loss: Loss | None, link: Link) -> pl.Expr:
     """The loss of `f` given `y`. A model does not keep a user's own loss, so squared error stands in for it."""
     y, f = pl.col("y"), pl.col("f")
-    return (y - inverse_link(link, f)) ** 2 if loss is None else loss.value(y, f)
+    return (y - link.inverse(f)) ** 2 if loss is None else loss.value(y, f)
 
 
 def _by_permutation(
@@ -56,7 +56,7 @@ def _by_permutation(
     shuffles = [random.permutation(rows.height) for _ in range(repeats)]
     known, raw = outcomes(scorer, record, rows)[0].drop("f"), scorer.raw(rows)
     weights = known["w"].to_numpy() / known["w"].to_numpy().sum()
-    losses = [row_loss(loss, booster.link) for loss in final_losses(record)]
+    losses = [row_loss(loss, booster.outputs.link) for loss in final_losses(record)]
 
     def mean_loss(ordered: Floats) -> float:
         by_output = [

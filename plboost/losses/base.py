@@ -7,7 +7,7 @@ from typing import ClassVar, Protocol
 import polars as pl
 
 from plboost.errors import PlboostError
-from plboost.losses.links import Link
+from plboost.losses.links import LinkName
 
 _START_STEPS = 200
 _START_PRECISION = 1e-14
@@ -50,7 +50,7 @@ class Loss(ABC):
     0.0
     """
 
-    link: ClassVar[Link] = "identity"
+    link: ClassVar[LinkName] = "identity"
     #: The most that one leaf may move the raw prediction, before shrinkage.
     max_step: ClassVar[float | None] = None
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from plboost.errors import PlboostError
 from plboost.losses.base import AllRows, Loss, require_between
-from plboost.losses.links import inverse_link
+from plboost.losses.links import LOGIT
 
 
 @dataclass(frozen=True)
@@ -100,10 +100,10 @@ class LogLoss(Loss):
         return pl.min_horizontal(odds_against, 1.0 / odds_against).log1p() + (f + f.abs()) * 0.5 - y * f
 
     def negative_gradient(self, y: pl.Expr, f: pl.Expr) -> pl.Expr:
-        return y - inverse_link(self.link, f)
+        return y - LOGIT.inverse(f)
 
     def hessian(self, y: pl.Expr, f: pl.Expr) -> pl.Expr:
-        probability = inverse_link(self.link, f)
+        probability = LOGIT.inverse(f)
         return probability * (1.0 - probability)
 
     def start(self, y: pl.Expr, f: pl.Expr, rows: AllRows) -> float:

@@ -1,15 +1,36 @@
 """From the raw scale, on which trees add up, to the scale of the target."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import polars as pl
 
-Link = Literal["identity", "log", "logit"]
+LinkName = Literal["identity", "log", "logit", "softmax"]
 
 
-def inverse_link(link: Link, raw: pl.Expr) -> pl.Expr:
-    if link == "log":
-        return raw.exp()
-    if link == "logit":
-        return 1.0 / (1.0 + (-raw).exp())
+class Link(NamedTuple):
+    name: LinkName
+    #: Of a column of numbers or, for softmax, of an Array column with an element for each class.
+    inverse: Callable[[pl.Expr], pl.Expr]
+
+
+def _same(raw: pl.Expr) -> pl.Expr:
     return raw
+
+
+def _exp(raw: pl.Expr) -> pl.Expr:
+    return raw.exp()
+
+
+def _logistic(raw: pl.Expr) -> pl.Expr:
+    return 1.0 / (1.0 + (-raw).exp())
+
+
+def _softmax(raw: pl.Expr) -> pl.Expr:
+    odds = (raw - raw.arr.max()).arr.eval(pl.element().exp())
+    return odds / odds.arr.sum()
+
+
+IDENTITY, LOG = Link("identity", _same), Link("log", _exp)
+LOGIT, SOFTMAX = Link("logit", _logistic), Link("softmax", _softmax)
+LINKS: dict[str, Link] = {link.name: link for link in (IDENTITY, LOG, LOGIT, SOFTMAX)}

@@ -16,6 +16,8 @@ from plboost.errors import PlboostError
 from plboost.io.sources import Source
 from plboost.losses.base import Loss
 from plboost.losses.catalogue import describe_loss, loss_per_output, quantile_levels
+from plboost.losses.links import LINKS
+from plboost.losses.outputs import Outputs, Quantiles
 from plboost.record import history_frame
 from plboost.runtime.progress import progress_bar
 from plboost.training.checkpoint import Checkpoint
@@ -76,7 +78,11 @@ def train(request: Request) -> Trained:
     else:
         starts, quantiles = tuple(output.start for output in outputs), quantile_levels(request.loss)
         booster = Booster(
-            run.binning.features, request.roles.offset, request.loss.link, quantiles, starts, ensembles
+            run.binning.features,
+            request.roles.offset,
+            Outputs(LINKS[request.loss.link]) if quantiles is None else Quantiles.of(quantiles),
+            starts,
+            ensembles,
         )
     settings = replace(run.settings, n_estimators=max(map(len, ensembles)))
     return Trained(booster, settings, outputs[0].rows, pl.concat(output.history for output in outputs))

@@ -1,64 +1,90 @@
 """All that scoring needs."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from plboost.data.derived import Derived, inputs_of
 from plboost.data.schema import Feature
-from plboost.losses.links import Link, inverse_link
+from plboost.data.trend import Trend
+from plboost.losses.links import LINKS
+from plboost.losses.outputs import PREDICTION as PREDICTION
+from plboost.losses.outputs import Outputs, Quantiles
 from plboost.runtime.arrays import Floats
 from plboost.trees.ensemble import Ensemble
-
-PREDICTION = "prediction"
 
 
 @dataclass(frozen=True, eq=False)
 class Booster:
-    """Raw output k is starts[k] + offset + each tree of the ensembles of output k, added in that order.
+    """Raw output k is starts[k] + offset + log(exposure) + each tree's value for k, added in that order.
 
-    A quantile set has an output for each of `quantiles`; any other model has one. A model that was
-    trained further has several ensembles for an output, each with its own bins.
+    A trend then moves that sum. A model that was trained further has several ensembles for an output, each
+    with its own bins.
     """
 
-    features: tuple[Feature, ...]
+    features: tuple[Feature, ...]  # the user's columns
     offset: str | None
-    link: Link
-    quantiles: tuple[float, ...] | None
+    outputs: Outputs
     starts: tuple[float, ...]
     ensembles: tuple[Ensemble, ...]
+    exposure: str | None = None
+    derived: tuple[Derived, ...] = ()
+    trend: Trend | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "link" in state:  # pickled with format version 1
+            link, levels = LINKS[state.pop("link")], state.pop("quantiles")
+            state["outputs"] = Outputs(link) if levels is None else Quantiles.of(levels)
+        vars(self).update(state)
+
+    @property
+    def inputs(self) -> tuple[Feature, ...]:
+        """What an ensemble has bins for, and a split's feature is an index into."""
+        return inputs_of(self.features, self.derived)
 
     @property
     def dtypes(self) -> dict[str, pl.DataType]:
         """The columns that scoring reads."""
-        offset = {} if self.offset is None else {self.offset: pl.Float64()}
-        return {feature.name: feature.dtype for feature in self.features} | offset
+        numbers = {name: pl.Float64() for name in (self.offset, self.exposure) if name is not None}
+        return {feature.name: feature.dtype for feature in self.features} | numbers
+
+    # BRIDGE: callers move to `outputs`, and then these four go.
+    @property
+    def link(self) -> Any:
+        return self.outputs.link.name
+
+    @property
+    def quantiles(self) -> tuple[float, ...] | None:
+        return getattr(self.outputs, "levels", None)
 
     @property
     def output_names(self) -> list[str]:
-        """The fields of a quantile set's struct, such as "q0.05", or the one name "prediction"."""
-        return [PREDICTION] if self.quantiles is None else [f"q{level!r}" for level in self.quantiles]
+        return self.outputs.names
 
     @property
     def prediction_dtype(self) -> pl.DataType:
-        if self.quantiles is None:
-            return pl.Float64()
-        return pl.Struct(dict.fromkeys(self.output_names, pl.Float64))
+        return self.outputs.dtype()
 
     @property
     def n_trees(self) -> int:
         """The rounds of boosting: for a quantile set, the most of any quantile."""
-        return max(sum(map(len, self.ensembles_of(output))) for output in range(len(self.starts)))
+        rounds = np.zeros(len(self.starts), np.int64)
+        for ensemble in self.ensembles:
+            rounds[ensemble.outputs] += len(ensemble)
+        return int(rounds.max())
 
     def ensembles_of(self, output: int) -> list[Ensemble]:
-        return [ensemble for ensemble in self.ensembles if ensemble.output == output]
+        """The trees that move one output, with only that output's value in each leaf."""
+        return [ensemble.of_output(output) for ensemble in self.ensembles if output in ensemble.outputs]
 
     def split_totals(self) -> Floats:
-        """For each feature, the summed gain of its splits and their number, as two rows."""
-        totals = np.zeros((2, len(self.features)))
+        """For each input, the summed gain of its splits and their number, as two rows."""
+        totals = np.zeros((2, len(self.inputs)))
         for ensemble in self.ensembles:
             feature, gain = ensemble.nodes.feature[ensemble.is_split], ensemble.nodes.gain[ensemble.is_split]
-            totals += [np.bincount(feature, weights, len(self.features)) for weights in (gain, None)]
+            totals += [np.bincount(feature, weights, len(self.inputs)) for weights in (gain, None)]
         return totals
 
     def first(self, n_trees: int) -> "Booster":
@@ -70,8 +96,5 @@ class Booster:
         return replace(self, ensembles=tuple(kept))
 
     def response(self, raw: list[pl.Expr]) -> pl.Expr:
-        """The prediction, from an expression for each raw output."""
-        if self.quantiles is None:
-            return inverse_link(self.link, raw[0]).alias(PREDICTION)
-        # Separately fitted quantiles can cross. Sorting them never raises their summed loss.
-        return pl.concat_arr(raw).arr.sort().arr.to_struct(self.output_names).alias(PREDICTION)
+        """BRIDGE"""
+        return self.outputs.response(raw)

@@ -27,13 +27,13 @@ class Nodes(NamedTuple):
     cut: Ints  # on an ordered feature, value bins above this go right
     missing_right: Bools
     gain: Floats  # 0 at a leaf
-    value: Floats  # what a leaf adds to the raw prediction; 0 at a split
+    value: Floats  # what a leaf adds to a raw output; 0 at a split. [node, output] if it adds to several.
     weight: Floats  # a leaf's training weight; 0 at a split
     right_sets: Bytes  # a row for each categorical split, in order: a bit for each bin that goes right
 
     @staticmethod
     def join(trees: Sequence["Nodes"]) -> "Nodes":
-        return Nodes(*map(np.concatenate, zip(_NO_NODES, *trees, strict=True)))
+        return Nodes(*map(np.concatenate, zip(*trees, strict=True))) if trees else _NO_NODES
 
 
 _NO_NODES = Nodes(
@@ -49,7 +49,7 @@ _NO_NODES = Nodes(
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    """The trees of one training run. Their sum is added to one output of the model."""
+    """The trees of one training run. Their sum is added to one output of the model, or to several from it on."""
 
     output: int
     bins: tuple[Bins, ...]  # one for each feature of the model
@@ -61,6 +61,22 @@ class Ensemble:
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+    @property
+    def outputs(self) -> range:
+        return range(self.output, self.output + self.values.shape[1])
+
+    @property
+    def values(self) -> Floats:
+        """[node, output]"""
+        return self.nodes.value if self.nodes.value.ndim == 2 else self.nodes.value[:, None]
+
+    def of_output(self, output: int) -> "Ensemble":
+        """The same trees, with one output's value in each leaf."""
+        if self.nodes.value.ndim == 1:
+            return self
+        value = np.ascontiguousarray(self.values[:, output - self.output])
+        return replace(self, output=output, nodes=self.nodes._replace(value=value))
 
     @cached_property
     def roots(self) -> Ints:

@@ -17,7 +17,8 @@ from plboost.data.bins import MAX_BINS, Bins, CategoryBins, OrderedBins
 from plboost.data.schema import Feature, FeatureType
 from plboost.errors import PlboostError
 from plboost.losses.catalogue import quantile_levels, rebuild_loss
-from plboost.losses.links import Link
+from plboost.losses.links import LINKS
+from plboost.losses.outputs import Outputs, Quantiles
 from plboost.record import HISTORY_SCHEMA, Record
 from plboost.runtime.arrays import Array
 from plboost.trees.booster import Booster
@@ -56,7 +57,8 @@ def _document(booster: Booster, record: Record) -> dict[str, Any]:
         "link": booster.link,
         "quantiles": booster.quantiles,
         "starts": np.array(booster.starts),
-        "training": vars(record) | {"history": record.history.to_dict(as_series=False)},
+        "training": {name: getattr(record, name) for name in ("target", "weight", "loss", "options", "rows")}
+        | {"history": record.history.to_dict(as_series=False)},
         "ensembles": [_ensemble_document(ensemble) for ensemble in booster.ensembles],
     }
 
@@ -153,7 +155,7 @@ def _read(document: Any) -> tuple[Booster, Record]:
     )
     features = tuple(map(_read_feature, _typed(listed, list, "features")))
     _require(0 < len(features) == len({feature.name for feature in features}), "feature names must differ")
-    _require(link in get_args(Link), "its link is unknown")
+    _require(isinstance(link, str) and link in LINKS, "its link is unknown")
     record = _read_record(training)
     loss = rebuild_loss(record.loss)
     levels = None if loss is None else quantile_levels(loss)
@@ -163,8 +165,7 @@ def _read(document: Any) -> tuple[Booster, Record]:
     booster = Booster(
         features,
         _optional_text(offset, "offset"),
-        link,
-        levels,
+        Outputs(LINKS[link]) if levels is None else Quantiles.of(levels),
         tuple(_numbers(starts, "starts", whole=False, length=outputs).tolist()),
         tuple(
             _read_ensemble(ensemble, features, outputs) for ensemble in _typed(ensembles, list, "ensembles")

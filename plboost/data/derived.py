@@ -1,0 +1,86 @@
+"""Features computed from a user's columns. Each is a small recipe, which a model file stores as plain data."""
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import polars as pl
+
+from plboost.data.schema import Feature, column
+
+Recipe = Literal[
+    "time_of_day", "weekday", "day", "month", "day_of_year", "part", "pair", "sum", "difference", "product", "ratio"
+]  # fmt: skip
+
+#: Of a timestamp on the clock of the zone that it was trained in. Seconds count from 0, and the rest from 1.
+CALENDAR: dict[Recipe, Callable[[pl.Expr], pl.Expr]] = {
+    "time_of_day": lambda at: (at.dt.time().to_physical() // 10**9).cast(pl.Int32),
+    "weekday": lambda at: at.dt.weekday(),  # from Monday
+    "day": lambda at: at.dt.day(),
+    "month": lambda at: at.dt.month(),
+    "day_of_year": lambda at: at.dt.ordinal_day(),
+}
+#: Of two numbers as 64-bit floats. NaN is missing, and so is a ratio to zero.
+ARITHMETIC: dict[Recipe, Callable[[pl.Expr, pl.Expr], pl.Expr]] = {
+    "sum": operator.add,
+    "difference": operator.sub,
+    "product": operator.mul,
+    "ratio": lambda above, below: pl.when(below != 0).then(above / below),
+}
+#: A pair is two categories' texts with this between them, and is missing if either is.
+PAIR_SEPARATOR = "\x1f"
+
+
+@dataclass(frozen=True)
+class Derived:
+    """`feature` is what the trees split on. Its `sources` are the user's columns, or earlier derived features."""
+
+    feature: Feature
+    recipe: Recipe
+    sources: tuple[str, ...]
+    #: For a "part": the Struct fields and Array positions that lead to it.
+    path: tuple[str | int, ...] = ()
+
+    def expression(self, sources: Sequence[Feature], values: Sequence[pl.Expr]) -> pl.Expr:
+        """From each source's feature and its values."""
+        if self.recipe in CALENDAR:
+            return CALENDAR[self.recipe](_on_clock_of(sources[0], values[0]))
+        if self.recipe in ARITHMETIC:
+            return ARITHMETIC[self.recipe](*(numbers.cast(pl.Float64) for numbers in values))
+        if self.recipe == "pair":
+            return pl.concat_str([text.cast(pl.String) for text in values], separator=PAIR_SEPARATOR)
+        part = values[0]
+        for step in self.path:
+            part = part.struct.field(step) if isinstance(step, str) else part.arr.get(step)
+        return part
+
+
+def _on_clock_of(feature: Feature, instants: pl.Expr) -> pl.Expr:
+    """A date is its midnight, and no zone means UTC, as for a split on the column itself."""
+    return instants.cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(feature.time_zone or "UTC")
+
+
+def inputs_of(features: Sequence[Feature], derived: Iterable[Derived]) -> tuple[Feature, ...]:
+    """What trees split on: the user's columns, then the derived features."""
+    return (*features, *(each.feature for each in derived))
+
+
+def derived_expressions(features: Sequence[Feature], derived: Sequence[Derived]) -> dict[str, pl.Expr]:
+    """Each derived feature as an expression of the user's columns."""
+    by_name = {feature.name: feature for feature in inputs_of(features, derived)}
+    made: dict[str, pl.Expr] = {}
+    for each in derived:
+        values = [made[name] if name in made else column(name) for name in each.sources]
+        made[each.feature.name] = each.expression([by_name[name] for name in each.sources], values)
+    return made
+
+
+def origins(features: Sequence[Feature], derived: Sequence[Derived]) -> Mapping[str, tuple[str, ...]]:
+    """For each input, the user's columns that it comes from."""
+    found: dict[str, tuple[str, ...]] = {feature.name: (feature.name,) for feature in features}
+    for each in derived:
+        found[each.feature.name] = tuple(
+            dict.fromkeys(name for source in each.sources for name in found[source])
+        )
+    return found
