@@ -2,10 +2,13 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+
+from plboost.runtime.kernel_cache import KernelCache
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -16,10 +19,10 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 
 def kernel(function: _Function, **more: Any) -> _Function:
     """Compile a loop that Python calls. It checks no bounds and allocates nothing."""
-    try:
-        return cast(_Function, numba.njit(cache=True, **_OPTIONS, **more)(function))
-    except RuntimeError:  # no writable cache folder: compile in each process
-        return cast(_Function, numba.njit(**_OPTIONS, **more)(function))
+    compiled = numba.njit(**_OPTIONS, **more)(function)
+    with suppress(RuntimeError):  # no source file, as in a frozen program: compile in each process
+        compiled._cache = KernelCache(function)
+    return cast(_Function, compiled)
 
 
 def summing_kernel(function: _Function) -> _Function:

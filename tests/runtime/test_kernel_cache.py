@@ -1,0 +1,75 @@
+"""A kernel is loaded when its file is sound and current, and compiled again when not."""
+
+import importlib
+import sys
+
+import numba
+import pytest
+
+INNER = """
+from plboost.runtime.kernels import subkernel
+
+@subkernel
+def step(x):
+    return x + {}
+"""
+OUTER = """
+from cached_inner import step
+from plboost.runtime.kernels import kernel
+
+@kernel
+def twice(x):
+    return step(step(x))
+"""
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    """Import the kernel afresh, as a new process would. Gives its result and whether it came from a file."""
+    (tmp_path / "cached_inner.py").write_text(INNER.format(1))
+    (tmp_path / "cached_outer.py").write_text(OUTER)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
+
+    def afresh():
+        twice = importlib.import_module("cached_outer").twice
+        result = twice(0)
+        del sys.modules["cached_outer"], sys.modules["cached_inner"]
+        return result, bool(twice.stats.cache_hits)
+
+    assert [afresh(), afresh()] == [(2, False), (2, True)]
+    return afresh
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: b"",
+        lambda content: content[: len(content) // 2],
+        lambda content: bytes(len(content)),
+        lambda content: content[:400] + bytes([content[400] ^ 1]) + content[401:],
+    ],
+    ids=["emptied", "cut", "zeroed", "one bit"],
+)
+def test_a_damaged_file_is_replaced(load, tmp_path, damage):
+    (file,) = tmp_path.rglob("*.nbc")
+    file.write_bytes(damage(file.read_bytes()))
+    assert [load(), load()] == [(2, False), (2, True)]
+
+
+def test_a_changed_subkernel_in_another_module_is_noticed(load, tmp_path):
+    (tmp_path / "cached_inner.py").write_text(INNER.format(10))
+    assert [load(), load()] == [(20, False), (20, True)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets the user's cache folder as Linux does")
+def test_what_the_package_cannot_hold_goes_to_the_users_folder(load, tmp_path):
+    (file,) = tmp_path.rglob("*.nbc")
+    file.unlink()
+    file.mkdir()
+    assert [load(), load()] == [(2, False), (2, True)]
+    assert len(list((tmp_path / "home").rglob("*.nbc"))) == 1
+    assert not list(tmp_path.rglob("*.tmp"))
