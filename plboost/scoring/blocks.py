@@ -28,14 +28,16 @@ class BlockScorer:
             np.empty(block, np.uint32),
         )
 
-    def __call__(self, bins: Bytes, raw: Floats) -> None:
-        _add_trees(bins, raw, *self._arguments)
+    def __call__(self, bins: Bytes, raw: Floats, first_row: int, rows: int) -> None:
+        _add_trees(bins, raw, first_row, rows, *self._arguments)
 
 
 @kernel
 def _add_trees(
     bins: Bytes,
     raw: Floats,
+    first_row: int,
+    n_rows: int,
     view_specs: Ints,
     first_view: Ints,
     tables: Bytes,
@@ -50,9 +52,8 @@ def _add_trees(
 ) -> None:
     """Trees are always added in order, so a prediction does not depend on the rows around it."""
     n_trees = len(trees) - 1
-    for start in range(0, len(raw), block):
-        out = raw[start : start + block]
-        rows, tree = len(out), 0
+    for start in range(0, n_rows, block):
+        rows, tree = min(block, n_rows - start), 0
         for chunk in range(len(first_view) - 1):
             _fill_views(
                 bins, start, rows, view_specs[first_view[chunk] : first_view[chunk + 1]], tables, views
@@ -73,18 +74,24 @@ def _add_trees(
                     if trees[tree, 1] != trees[tree, 2]:
                         break
                 if routed == _TREES_ADDED_TOGETHER:
-                    a, b = values[trees[tree, 0] :], values[trees[tree + 1, 0] :]
-                    c, d = values[trees[tree + 2, 0] :], values[trees[tree + 3, 0] :]
                     at_a, at_b, at_c, at_d = shallow[0], shallow[1], shallow[2], shallow[3]
-                    for i in range(rows):
-                        out[i] = out[i] + a[at_a[i]] + b[at_b[i]] + c[at_c[i]] + d[at_d[i]]
+                    for k in range(len(raw)):
+                        out = raw[k, first_row + start :]
+                        a, b = values[k, trees[tree, 0] :], values[k, trees[tree + 1, 0] :]
+                        c, d = values[k, trees[tree + 2, 0] :], values[k, trees[tree + 3, 0] :]
+                        for i in range(rows):
+                            out[i] = out[i] + a[at_a[i]] + b[at_b[i]] + c[at_c[i]] + d[at_d[i]]
                     tree += routed
                     continue
                 for turn in range(max(routed, 1)):
                     root, levels = trees[tree, 0], trees[tree, 1] - (trees[tree, 2] if routed else 0)
                     for i in range(rows):
                         deep[i] = shallow[turn, i] if routed else 0
-                    _walk(tests[root:], values[root:], levels, views, deep, out)
+                    _walk(tests[root:], levels, views, deep[:rows])
+                    for k in range(len(raw)):
+                        out, a = raw[k, first_row + start :], values[k, root:]
+                        for i in range(rows):
+                            out[i] += a[deep[i]]
                     tree += 1
 
 
@@ -139,12 +146,10 @@ def _route(tests: Array, fragments: Bytes, views: Bytes, at: Bytes) -> None:
 
 
 @subkernel
-def _walk(tests: Array, values: Floats, levels: int, views: Bytes, at: Array, out: Floats) -> None:
-    """Take rows down the remaining levels one by one, and add their leaves."""
+def _walk(tests: Array, levels: int, views: Bytes, at: Array) -> None:
+    """Take rows down the remaining levels one by one."""
     for _ in range(levels):
-        for i in range(len(out)):
+        for i in range(len(at)):
             test = tests[at[i]]
             view, mask, cut = _unpack(test, views)
             at[i] = (test >> np.uint64(40)) + np.uint64(np.uint8(view[i] & mask) > cut)
-    for i in range(len(out)):
-        out[i] += values[at[i]]

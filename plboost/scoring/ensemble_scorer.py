@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from plboost.data.binning import binners, threads_for
+from plboost.data.bins import Binner
 from plboost.data.schema import Feature
 from plboost.runtime.arrays import Bytes, Floats
 from plboost.runtime.threads import even_ranges, in_parallel
@@ -26,6 +27,7 @@ class EnsembleScorer:
     def __init__(self, ensemble: Ensemble, features: Sequence[Feature]) -> None:
         self.ensemble, self._used = ensemble, used_features(ensemble)
         self.features = [(features[index], ensemble.bins[index]) for index in self._used]
+        self.outputs = slice(ensemble.outputs.start, ensemble.outputs.stop)
         self._of_thread = threading.local()
 
     @cached_property
@@ -37,41 +39,44 @@ class EnsembleScorer:
 
         return BlockScorer(self._program, rows)
 
+    def binners(self, frame: pl.DataFrame) -> list[Binner]:
+        return binners(self.features, frame)
+
     def add(self, frame: pl.DataFrame, raw: Floats) -> None:
-        writers = binners(self.features, frame)
-        threads = threads_for(len(raw) * (len(writers) + len(self.ensemble) // 2))
-        shares = even_ranges(len(raw), min(len(raw), threads))
+        writers = self.binners(frame)
+        threads = threads_for(frame.height * len(writers) + raw.size * len(self.ensemble) // 2)
+        shares = even_ranges(frame.height, min(frame.height, threads))
 
         def score(share: int) -> None:
             first, end = shares[share]
             span = min(end - first, _SPAN_ROWS)
             bins, add_trees = np.empty((len(writers), span + 64), np.uint8), self._block_scorer(span)
             for start in range(first, end, span):
-                out = raw[start : min(start + span, end)]
-                for write, row in zip(writers, bins[:, : len(out)], strict=True):
+                rows = min(span, end - start)
+                for write, row in zip(writers, bins[:, :rows], strict=True):
                     write(start, row)
-                add_trees(bins, out)
+                add_trees(bins, raw, start, rows)
 
         in_parallel(score, len(shares))
 
     def add_few(self, bins: Bytes, raw: Floats) -> None:
         if not hasattr(self._of_thread, "scorer"):
             self._of_thread.scorer = self._block_scorer(FEW_ROWS)
-        self._of_thread.scorer(bins, raw)
+        self._of_thread.scorer(bins, raw, 0, raw.shape[1])
 
     def add_without_numba(self, frame: pl.DataFrame, raw: Floats) -> None:
         """The same sums in NumPy: for a small job, quicker than loading Numba."""
         ensemble, nodes = self.ensemble, self.ensemble.nodes
-        bins = np.zeros((len(ensemble.bins), len(raw)), np.uint8)
+        bins = np.zeros((len(ensemble.bins), frame.height), np.uint8)
         for index, write in zip(self._used, binners(self.features, frame, compiled=False), strict=True):
             write(0, bins[index])
-        rows = np.arange(len(raw))
+        rows = np.arange(frame.height)
         for root, size in zip(ensemble.roots.tolist(), ensemble.sizes.tolist(), strict=True):
             tree = np.arange(root, root + size)
             child = (
                 ensemble.left[tree, None] - root + (ensemble.goes_right(tree) & ensemble.is_split[tree, None])
             ).ravel()
-            first_cell, at = nodes.feature[tree] * len(raw), np.zeros(len(raw), np.int64)
+            first_cell, at = nodes.feature[tree] * len(rows), np.zeros(len(rows), np.int64)
             for _ in range(ensemble.depth[tree[-1]]):
                 at = child.take(at * 256 + bins.take(first_cell.take(at) + rows))
-            raw += nodes.value[tree].take(at)
+            raw += ensemble.values[tree].T.take(at, axis=1)

@@ -35,6 +35,6 @@ class FewRowsBinner:
 def _finder(bins: Bins) -> Callable[[Any], int]:
     if isinstance(bins, CategoryBins):
         known = dict(zip(bins.categories, bins.bins, strict=True))
-        return lambda value: known.get(value, MISSING_BIN)
+        return lambda value: MISSING_BIN if value is None else known.get(str(value), MISSING_BIN)
     edges = bins.edges
     return lambda value: MISSING_BIN if value is None or value != value else bisect_left(edges, value) + 1

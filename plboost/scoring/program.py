@@ -22,7 +22,7 @@ class Program(NamedTuple):
     first_view: Ints  # of each chunk of trees, and the end
     tables: Bytes  # [table, bin]
     tests: Array  # for each node: left child within its tree << 40 | view within its chunk << 16 | mask << 8 | cut
-    values: Floats
+    values: Floats  # [output, node]
     trees: Ints  # [tree] -> root, depth, depth that its fragments reach, first fragment; and a closing row
     fragments: Array  # [fragment] -> its top node and 6 below, then the 8 nodes that they lead to
 
@@ -41,7 +41,9 @@ def compile_ensemble(ensemble: Ensemble) -> Program:
     trees[:-1, :3] = np.stack([ensemble.roots, depth, reach], axis=1)
     trees[:, 3] = np.searchsorted(tree_of, np.arange(len(trees)))
     within_tree = (fragments - ensemble.roots[tree_of, None]).astype(np.uint8)
-    return Program(views, first_view, tables, tests, np.array(ensemble.nodes.value), trees, within_tree)
+    return Program(
+        views, first_view, tables, tests, np.array(ensemble.values.T, order="C"), trees, within_tree
+    )
 
 
 def _tests(ensemble: Ensemble) -> tuple[Ints, Ints, Bytes, Array]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plboost.data.bins import Bins, CategoryBins, OrderedBins
+from plboost.data.bins import MAX_BINS, Bins, CategoryBins, OrderedBins
 from plboost.data.ordered import Threshold
 from plboost.runtime.arrays import Array, Bools, Bytes, Floats, Ints
 
@@ -70,6 +70,11 @@ class Ensemble:
     def values(self) -> Floats:
         """[node, output]"""
         return self.nodes.value if self.nodes.value.ndim == 2 else self.nodes.value[:, None]
+
+    @cached_property
+    def bin_dtype(self) -> type[np.uint8] | type[np.uint32]:
+        """Training makes bins that fit a byte. Imported trees may need more."""
+        return np.uint8 if all(bins.count <= MAX_BINS for bins in self.bins) else np.uint32
 
     def of_output(self, output: int) -> "Ensemble":
         """The same trees, with one output's value in each leaf."""

@@ -1,32 +1,35 @@
 """The model file: one strict JSON document, described in docs/model-format.md.
 
-Kernels check no bounds, so reading checks everything that they rely on.
+Version 2 only adds fields that are left out when absent, so one reader serves both versions.
 """
 
 import hashlib
 import json
-import sys
 from collections.abc import Callable
-from itertools import pairwise
-from typing import Any, TypeVar, get_args
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from plboost.data.bins import MAX_BINS, Bins, CategoryBins, OrderedBins
-from plboost.data.schema import Feature, FeatureType
+from plboost.data.derived import inputs_of
 from plboost.errors import PlboostError
 from plboost.losses.catalogue import quantile_levels, rebuild_loss
-from plboost.losses.links import LINKS
-from plboost.losses.outputs import Outputs, Quantiles
+from plboost.losses.links import LINKS, LOG, LOGIT, SOFTMAX
+from plboost.losses.outputs import MAX_CLASSES, Adjustment, Classes, Outputs, Quantiles
 from plboost.record import HISTORY_SCHEMA, Record
 from plboost.runtime.arrays import Array
 from plboost.trees.booster import Booster
-from plboost.trees.ensemble import MAX_DEPTH, NO_FEATURE, SET_BYTES, Ensemble, Nodes
+from plboost.trees.ensemble_file import ensemble_document, read_ensemble
+from plboost.trees.inputs_file import (
+    derived_document,
+    read_derived,
+    read_features,
+    read_trend,
+    trend_document,
+)
+from plboost.trees.strict import fields, numbers, optional_text, present, refusing, require, texts, typed
 
-FORMAT, VERSION = "plboost", 1
-
-_Value = TypeVar("_Value")
+FORMAT, VERSION = "plboost", 2
 
 
 def fingerprint(booster: Booster, record: Record) -> str:
@@ -51,42 +54,39 @@ def _dump(document: dict[str, Any], write_array: Callable[[Array], object], *, s
 
 
 def _document(booster: Booster, record: Record) -> dict[str, Any]:
+    outputs = booster.outputs
     return {
         "features": [vars(feature) for feature in booster.features],
         "offset": booster.offset,
-        "link": booster.link,
-        "quantiles": booster.quantiles,
+        "link": outputs.link.name,
+        "quantiles": list(outputs.levels) if isinstance(outputs, Quantiles) else None,
         "starts": np.array(booster.starts),
+        **present(
+            exposure=booster.exposure,
+            classes=list(outputs.classes) if isinstance(outputs, Classes) else None,
+            adjustments=list(map(_adjustment_document, getattr(outputs, "adjustments", ()))),
+            derived=list(map(derived_document, booster.derived)),
+            trend=booster.trend and trend_document(booster.trend),
+        ),
         "training": {name: getattr(record, name) for name in ("target", "weight", "loss", "options", "rows")}
-        | {"history": record.history.to_dict(as_series=False)},
-        "ensembles": [_ensemble_document(ensemble) for ensemble in booster.ensembles],
+        | {"history": record.history.to_dict(as_series=False)}
+        | present(group=record.group, time=record.time, profile=record.profile),
+        "ensembles": list(map(ensemble_document, booster.ensembles)),
     }
 
 
-def _ensemble_document(ensemble: Ensemble) -> dict[str, Any]:
-    nodes, is_split = ensemble.nodes, ensemble.is_split
+def _adjustment_document(step: Adjustment) -> dict[str, Any]:
     return {
-        "output": ensemble.output,
-        "bins": [
-            {"edges": bins.edges}
-            if isinstance(bins, OrderedBins)
-            else {"categories": bins.categories, "bins": bins.bins}
-            for bins in ensemble.bins
-        ],
-        "sizes": ensemble.sizes,
-        "feature": nodes.feature,
-        "cut": nodes.cut[is_split],
-        "missing_right": nodes.missing_right[is_split].astype(np.int64),
-        "gain": nodes.gain[is_split],
-        "right_sets": nodes.right_sets.tobytes().hex(" ", SET_BYTES).split(),
-        "value": nodes.value[~is_split],
-        "weight": nodes.weight[~is_split],
+        "start": int(step.start),
+        "end": int(step.end),
+        "share": float(step.share),
+        "shift": float(step.shift),
     }
 
 
 def from_json(content: bytes, name: str) -> tuple[Booster, Record]:
     try:
-        document = json.loads(content, parse_constant=lambda word: _require(False, f"it holds {word}"))
+        document = json.loads(content, parse_constant=lambda word: require(False, f"it holds {word}"))
     except (ValueError, RecursionError) as error:
         raise PlboostError(f"{name} is not a whole plboost model: it is not valid JSON ({error}).") from None
     if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
@@ -95,194 +95,114 @@ def from_json(content: bytes, name: str) -> tuple[Booster, Record]:
         raise PlboostError(
             f"{name} has model format version {version}, and this plboost reads up to {VERSION}. Upgrade plboost."
         )
-    try:
-        _require(type(version) is int and version == VERSION, "its version is unknown")
+    with refusing(f"{name} is damaged or was edited", "Restore it, or save the model again."):
+        require(type(version) is int and version >= 1, "its version is unknown")
         claimed = document.pop("fingerprint", None)
         booster, record = _read(document)
-        _require(claimed == fingerprint(booster, record), "its content does not match its fingerprint")
-    except (
-        ValueError,
-        TypeError,
-        KeyError,
-        OverflowError,
-        RecursionError,
-        pl.exceptions.PolarsError,
-    ) as error:
-        cause = str(error).splitlines()[0][:200] if str(error) else type(error).__name__
-        raise PlboostError(
-            f"{name} is damaged or was edited: {cause}. Restore it, or save the model again."
-        ) from None
+        require(claimed == fingerprint(booster, record), "its content does not match its fingerprint")
     return booster, record
-
-
-def _require(condition: object, fault: str) -> None:
-    if not condition:
-        raise ValueError(fault)
-
-
-def _fields(document: Any, *names: str) -> list[Any]:
-    _require(
-        isinstance(document, dict) and set(document) == set(names), f"expected the fields {', '.join(names)}"
-    )
-    return [document[name] for name in names]
-
-
-def _typed(value: Any, kind: type[_Value], what: str) -> _Value:
-    _require(type(value) is kind, f"{what} must be of type {kind.__name__}")
-    if kind is str:
-        value.encode()  # JSON can spell a lone surrogate, which Polars cannot hold
-    return value  # type: ignore[no-any-return]
-
-
-def _optional_text(value: Any, what: str) -> str | None:
-    return None if value is None else _typed(value, str, what)
-
-
-def _numbers(values: Any, what: str, *, whole: bool, length: int | None = None) -> Array:
-    _require(
-        set(map(type, _typed(values, list, what))) <= ({int} if whole else {int, float}),
-        f"{what} must be numbers",
-    )
-    _require(length in (None, len(values)), f"{what} has the wrong length")
-    array = np.array(values, np.int64 if whole else np.float64)
-    _require(np.isfinite(array).all(), f"{what} must be finite")
-    return array
 
 
 def _read(document: Any) -> tuple[Booster, Record]:
-    listed, offset, link, quantiles, starts, training, ensembles = _fields(
-        document, "features", "offset", "link", "quantiles", "starts", "training", "ensembles"
+    required = "features", "offset", "link", "quantiles", "starts", "training", "ensembles"
+    (
+        listed,
+        offset,
+        link,
+        quantiles,
+        starts,
+        training,
+        ensembles,
+        exposure,
+        classes,
+        adjustments,
+        recipes,
+        trend,
+    ) = fields(document, *required, exposure=None, classes=None, adjustments=[], derived=[], trend=None)
+    features, record = read_features(listed), _read_record(training)
+    derived, outputs = (
+        read_derived(recipes, features),
+        _read_outputs(record, link, quantiles, classes, adjustments),
     )
-    features = tuple(map(_read_feature, _typed(listed, list, "features")))
-    _require(0 < len(features) == len({feature.name for feature in features}), "feature names must differ")
-    _require(isinstance(link, str) and link in LINKS, "its link is unknown")
-    record = _read_record(training)
-    loss = rebuild_loss(record.loss)
-    levels = None if loss is None else quantile_levels(loss)
-    _require(quantiles == (levels and list(levels)), "its quantiles do not match its loss")
-    _require(loss is None or loss.link == link, "its link does not match its loss")
-    outputs = len(levels or [0])
+    inputs, width = inputs_of(features, derived), len(outputs)
+    require(exposure is None or outputs.link == LOG, "an exposure needs the log link")
+    require(
+        record.history["output"].is_between(0, width - 1).all(ignore_nulls=False),
+        "its history is of no output",
+    )
     booster = Booster(
         features,
-        _optional_text(offset, "offset"),
-        Outputs(LINKS[link]) if levels is None else Quantiles.of(levels),
-        tuple(_numbers(starts, "starts", whole=False, length=outputs).tolist()),
-        tuple(
-            _read_ensemble(ensemble, features, outputs) for ensemble in _typed(ensembles, list, "ensembles")
-        ),
-    )
-    _require(
-        record.history["output"].is_between(0, outputs - 1).all(ignore_nulls=False),
-        "its history is of no output",
+        optional_text(offset, "offset"),
+        outputs,
+        tuple(numbers(starts, "starts", whole=False, length=width).tolist()),
+        tuple(read_ensemble(ensemble, inputs, width) for ensemble in typed(ensembles, list, "ensembles")),
+        optional_text(exposure, "exposure"),
+        derived,
+        None if trend is None else read_trend(trend, features),
     )
     return booster, record
 
 
-def _read_feature(document: Any) -> Feature:
-    name, kind, time_zone = _fields(document, "name", "type", "time_zone")
-    _require(kind in get_args(FeatureType), "a feature's type is unknown")
-    return Feature(_typed(name, str, "a feature's name"), kind, _optional_text(time_zone, "time_zone"))
+def _read_outputs(record: Record, name: Any, quantiles: Any, classes: Any, adjustments: Any) -> Outputs:
+    require(isinstance(name, str) and name in LINKS, "its link is unknown")
+    link, loss = LINKS[name], rebuild_loss(record.loss)
+    levels = None if loss is None else quantile_levels(loss)
+    require(quantiles == (levels and list(levels)), "its quantiles do not match its loss")
+    require(loss is None or loss.link == name, "its link does not match its loss")
+    steps = tuple(
+        _read_adjustment(step, len(levels or ())) for step in typed(adjustments, list, "adjustments")
+    )
+    if classes is not None or link == SOFTMAX:
+        labels, most = texts(classes, "classes"), {LOGIT: 2, SOFTMAX: MAX_CLASSES}.get(link, 0)
+        require(
+            2 <= len(set(labels)) == len(labels) <= most, "its classes are repeated, or do not suit its link"
+        )
+        return Classes(link, labels)
+    if levels is None:
+        return Outputs(link)
+    require(len(steps) in (0, len(levels)), "each quantile must have an adjustment")
+    return Quantiles(link, levels, steps)
+
+
+def _read_adjustment(document: Any, levels: int) -> Adjustment:
+    start, end, share, shift = fields(document, *Adjustment._fields)
+    require(
+        all(0 <= typed(at, int, "a level") < levels for at in (start, end)), "an adjustment is of no quantile"
+    )
+    return Adjustment(start, end, *numbers([share, shift], "an adjustment", whole=False).tolist())
 
 
 def _read_record(document: Any) -> Record:
-    target, weight, loss, options, rows, history = _fields(
-        document, "target", "weight", "loss", "options", "rows", "history"
-    )
-    columns = dict(zip(HISTORY_SCHEMA, _fields(history, *HISTORY_SCHEMA), strict=True))
-    for name, values in columns.items():
-        present = [value for value in _typed(values, list, name) if value is not None]
-        _numbers(present, name, whole=HISTORY_SCHEMA[name].is_integer())
-    return Record(
-        _typed(target, str, "target"),
-        _optional_text(weight, "weight"),
-        _typed(loss, dict, "loss"),
-        _typed(options, dict, "options"),
-        _typed(rows, int, "rows"),
-        pl.DataFrame(columns, HISTORY_SCHEMA),
-    )
-
-
-def _read_bins(document: Any, feature: Feature) -> Bins:
-    if "edges" in _typed(document, dict, "bins"):
-        (edges,) = _fields(document, "edges")
-        _require(len(_numbers(edges, "edges", whole=False)) < MAX_BINS, "a feature has too many edges")
-        _require(all(abs(edge) <= sys.float_info.max for edge in edges), "an edge is out of range")
-        _require(all(low < high for low, high in pairwise(edges)), "edges must rise")
-        return OrderedBins(tuple(edges))
-    categories, bins = _fields(document, "categories", "bins")
-    names = tuple(_typed(name, str, "a category") for name in _typed(categories, list, "categories"))
-    numbers = _numbers(bins, "bins", whole=True, length=len(names))
-    _require(
-        feature.type == "category" and len(set(names)) == len(names), "categories are repeated or misplaced"
-    )
-    _require(((numbers >= 1) & (numbers <= MAX_BINS)).all(), "a category's bin is out of range")
-    return CategoryBins(names, tuple(bins))
-
-
-def _read_ensemble(document: Any, features: tuple[Feature, ...], outputs: int) -> Ensemble:
-    output, listed, sizes, feature, cut, missing_right, gain, right_sets, value, weight = _fields(
+    target, weight, loss, options, rows, history, group, time, profile = fields(
         document,
-        "output",
-        "bins",
-        "sizes",
-        "feature",
-        "cut",
-        "missing_right",
-        "gain",
-        "right_sets",
-        "value",
+        "target",
         "weight",
+        "loss",
+        "options",
+        "rows",
+        "history",
+        group=None,
+        time=None,
+        profile=None,
     )
-    _require(0 <= _typed(output, int, "output") < outputs, "an ensemble's output is out of range")
-    _require(len(_typed(listed, list, "bins")) == len(features), "each feature must have bins")
-    bins = tuple(map(_read_bins, listed, features))
-    feature, sizes = _numbers(feature, "feature", whole=True), _numbers(sizes, "sizes", whole=True)
-    _require(
-        ((sizes > 0) & (sizes <= len(feature))).all() and sizes.sum() == len(feature), "tree sizes are wrong"
-    )
-    _require(((feature >= NO_FEATURE) & (feature < len(features))).all(), "a split's feature is out of range")
-    is_split = feature != NO_FEATURE
-
-    def at(where: Array, values: Any, what: str, *, whole: bool) -> Array:
-        spread = np.zeros(len(feature), np.int64 if whole else np.float64)
-        spread[where] = _numbers(values, what, whole=whole, length=int(where.sum()))
-        return spread
-
-    sides = at(is_split, missing_right, "missing_right", whole=True)
-    _require(((sides == 0) | (sides == 1)).all(), "missing_right must be 0 or 1")
-    sets = [bytes.fromhex(text) for text in _typed(right_sets, list, "right_sets")]
-    _require(all(len(bits) == SET_BYTES for bits in sets), "a category set has the wrong length")
-    nodes = Nodes(
-        feature,
-        at(is_split, cut, "cut", whole=True),
-        sides.astype(np.bool_),
-        at(is_split, gain, "gain", whole=False),
-        at(~is_split, value, "value", whole=False),
-        at(~is_split, weight, "weight", whole=False),
-        np.frombuffer(b"".join(sets), np.uint8).reshape(-1, SET_BYTES),
-    )
-    ensemble = Ensemble(output, bins, sizes, nodes)
-    _check_trees(ensemble, features)
-    return ensemble
-
-
-def _check_trees(ensemble: Ensemble, features: tuple[Feature, ...]) -> None:
-    nodes, is_split = ensemble.nodes, ensemble.is_split
-    splits = np.flatnonzero(is_split)
-    splits_in_tree = np.bincount(ensemble.tree_of[splits], minlength=len(ensemble))
-    _require((ensemble.sizes == 2 * splits_in_tree + 1).all(), "a tree's splits and leaves do not add up")
-    _require((ensemble.left[splits] > splits).all(), "a tree has a cycle")
-    _require(len(ensemble.levels) <= MAX_DEPTH, "a tree is too deep")
-    _require((nodes.weight[~is_split] > 0).all(), "a leaf has no weight")
-    _require(len(nodes.right_sets) == ensemble.is_categorical.sum(), "category sets are missing or extra")
-
-    fits = [
-        feature.type != "empty" and isinstance(bins, CategoryBins) == (feature.type == "category")
-        for feature, bins in zip(features, ensemble.bins, strict=True)
+    further = [
+        name
+        for name in texts(list(typed(history, dict, "history")), "measures")
+        if name not in HISTORY_SCHEMA
     ]
-    _require(np.array(fits)[nodes.feature[splits]].all(), "a split does not suit its feature's type")
-    ordered = splits[~ensemble.is_categorical[splits]]
-    counts = np.array([bins.count for bins in ensemble.bins])[nodes.feature[ordered]]
-    cuts = nodes.cut[ordered]
-    _require(((cuts >= 1) & (cuts < counts + nodes.missing_right[ordered])).all(), "a cut is out of range")
-    _require(not nodes.cut[ensemble.is_categorical].any(), "a categorical split has a cut")
+    schema = pl.Schema(dict(HISTORY_SCHEMA) | dict.fromkeys(further, pl.Float64()))
+    columns = dict(zip(schema, fields(history, *schema), strict=True))
+    for name, values in columns.items():
+        known = [value for value in typed(values, list, name) if value is not None]
+        numbers(known, name, whole=schema[name].is_integer())
+    return Record(
+        typed(target, str, "target"),
+        optional_text(weight, "weight"),
+        typed(loss, dict, "loss"),
+        typed(options, dict, "options"),
+        typed(rows, int, "rows"),
+        pl.DataFrame(columns, schema),
+        optional_text(group, "group"),
+        optional_text(time, "time"),
+        None if profile is None else typed(profile, dict, "profile"),
+    )

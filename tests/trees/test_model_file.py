@@ -108,7 +108,7 @@ def mutate(data, document):
 def test_an_edited_file_is_refused(content, data):
     document = json.loads(content)
     mutate(data, document)
-    if document != json.loads(content):
+    if document not in (json.loads(content), json.loads(content) | {"version": 1}):
         with pytest.raises(pb.PlboostError, match=r"m\.json"):
             model_file.from_json(json.dumps(document).encode(), "m.json")
 
@@ -137,7 +137,7 @@ def test_a_cycle_is_refused(content):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (b'{"format": "plboost", "version": 2}', "Upgrade plboost"),
+        (b'{"format": "plboost", "version": 3}', "Upgrade plboost"),
         (b'{"format": "plboost", "version": NaN}', "NaN"),
         (b'{"learner": {}}', "not a plboost model"),
         (b"[" * 100_000, "not valid JSON"),

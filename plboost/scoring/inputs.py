@@ -1,0 +1,85 @@
+"""The values that trees split on: the user's columns, and the features derived from them."""
+
+from collections.abc import Iterable, Mapping
+
+import polars as pl
+
+from plboost.data.derived import Derived
+from plboost.data.schema import Feature, feature_type, require_columns
+from plboost.errors import PlboostError
+from plboost.trees.booster import Booster
+
+
+class Inputs:
+    """Computes the derived features among `wanted`, which index `booster.inputs`."""
+
+    def __init__(self, booster: Booster, wanted: Iterable[int]) -> None:
+        self._booster, inputs = booster, booster.inputs
+        self._by_name = {feature.name: feature for feature in inputs}
+        needed = {inputs[index].name for index in wanted}
+        for derived in reversed(booster.derived):
+            needed.update(derived.sources if derived.feature.name in needed else ())
+        stage_of: dict[str, int] = {}
+        self.stages: list[list[Derived]] = []  # each reads only the user's columns and earlier stages
+        for derived in booster.derived:
+            if derived.feature.name in needed:
+                stage_of[derived.feature.name] = stage = 1 + max(
+                    stage_of.get(name, -1) for name in derived.sources
+                )
+                self.stages += [[]] if stage == len(self.stages) else []
+                self.stages[stage].append(derived)
+
+    def check(self, schema: Mapping[str, pl.DataType]) -> None:
+        require_columns((feature.name for feature in self._booster.features), schema, "feature")
+        for feature in self._booster.features:
+            if feature.type != "nested":
+                feature_type(feature.name, schema[feature.name])
+        for derived in self._booster.derived:
+            if derived.recipe == "part":
+                feature_type(derived.feature.name, _dtype_of_part(derived, schema[derived.sources[0]]))
+
+    def added_to(self, frame: pl.DataFrame) -> pl.DataFrame:
+        for stage in self.stages:
+            names = dict.fromkeys(name for derived in stage for name in derived.sources)
+            position = {name: pl.nth(index) for index, name in enumerate(names)}
+            columns = [_conformed(self._by_name[name], frame).alias(str(at)) for at, name in enumerate(names)]
+            sources = pl.DataFrame(columns)
+            dtypes = dict(zip(names, sources.dtypes, strict=True))
+            recipes = (
+                pl.repeat(None, pl.len())
+                if derived.path and _dtype_of_part(derived, dtypes[derived.sources[0]]) == pl.Null
+                else derived.expression(
+                    [self._by_name[name] for name in derived.sources],
+                    [position[name] for name in derived.sources],
+                )
+                for derived in stage
+            )
+            made = sources.select(
+                values.alias(each.feature.name) for values, each in zip(recipes, stage, strict=True)
+            )
+            frame = frame.with_columns(made.get_columns())
+        return frame
+
+
+def _conformed(feature: Feature, frame: pl.DataFrame) -> pl.Series:
+    values = frame.get_column(feature.name)
+    return values if feature.type == "nested" else feature.conform(values)
+
+
+def _dtype_of_part(part: Derived, whole: pl.DataType) -> pl.DataType:
+    dtype = whole
+    for step in part.path:
+        if isinstance(dtype, pl.Struct) and step in (known := dtype.to_schema()):
+            dtype = known[step]  # type: ignore[assignment, index]
+        elif isinstance(dtype, pl.Array) and isinstance(step, int) and step < dtype.size:
+            dtype = dtype.inner  # type: ignore[assignment]
+        elif dtype != pl.Null:
+            fix = (
+                "Cast the List to an Array"
+                if dtype == pl.List
+                else "Give it the shape that it had in training"
+            )
+            raise PlboostError(
+                f"Column {part.sources[0]!r} has dtype {whole}, which lacks the part {part.feature.name!r}. {fix}."
+            )
+    return dtype
