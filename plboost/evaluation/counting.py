@@ -1,0 +1,18 @@
+"""The hot loop of a job's drift figures."""
+
+from plboost.runtime.arrays import Array, Ints
+from plboost.runtime.kernels import kernel
+
+_CHUNK = 2048
+
+
+@kernel
+def count_up_to(values: Array, edges: Array, counts: Ints) -> None:
+    """Add how many values are at most each edge. For a dozen edges, vectorised passes beat any search."""
+    for start in range(0, len(values), _CHUNK):
+        chunk = values[start : start + _CHUNK]
+        for index in range(len(edges)):
+            edge, count = edges[index], 0
+            for row in range(len(chunk)):
+                count += chunk[row] <= edge
+            counts[index] += count
