@@ -9,7 +9,7 @@ import polars as pl
 from plboost.data.schema import require_columns
 from plboost.evaluation.evaluate import final_losses, labelled_batches, outcomes
 from plboost.explain.importance import row_loss, split_importance
-from plboost.explain.outputs import output_of, unused_name
+from plboost.explain.outputs import Field, unused_name
 from plboost.io.sources import Source
 from plboost.losses.quantile import quantile
 from plboost.losses.regression import AbsoluteError, Huber, Quantile
@@ -80,7 +80,7 @@ def find_outliers(
 ) -> Outliers:
     """The rows of highest loss. With a Huber delta, only those beyond it."""
     booster, delta = scorer.booster, huber_delta(record)
-    output = output_of(booster, None)
+    output = Field.usual(booster.outputs).output
     loss = row_loss(final_losses(record)[output], booster.outputs.link)
     is_outlier = pl.lit(True) if delta is None else pl.col("residual").abs() > delta
     with source.reading():

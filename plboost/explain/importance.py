@@ -8,6 +8,7 @@ import polars as pl
 from plboost.errors import require_whole
 from plboost.evaluation.evaluate import final_losses, outcomes
 from plboost.explain.rows import Sample
+from plboost.explain.sources import features_used, split_totals
 from plboost.explain.what_if import WhatIf
 from plboost.losses.base import Loss
 from plboost.losses.links import Link
@@ -32,7 +33,7 @@ def split_importance(booster: Booster) -> pl.DataFrame:
 
 
 def _split_totals(booster: Booster) -> pl.DataFrame:
-    gain, splits = booster.split_totals()
+    gain, splits = split_totals(booster)
     return pl.DataFrame(
         {"feature": [feature.name for feature in booster.features], "gain": gain}
     ).with_columns(
@@ -67,10 +68,12 @@ def _by_permutation(
 
     table, before = _split_totals(booster), mean_loss(np.sort(raw, axis=0))
     rises = np.zeros((table.height, repeats))
-    for index in np.flatnonzero(table["splits"]):
-        name = booster.features[index].name
-        what_if, values = WhatIf(scorer, rows, raw, [name]), rows.get_column(name).to_frame()
-        rises[index] = [mean_loss(what_if.raw(values[order])[:, 0]) - before for order in shuffles]
+    what_if, names = WhatIf(scorer, rows), table["feature"].to_list()
+    for name in features_used(booster):
+        values = rows.get_column(name).to_frame()
+        (trials,) = what_if.changing([name])
+        shuffled = (trials.raw(values[order].get_columns()) for order in shuffles)
+        rises[names.index(name)] = [mean_loss(np.sort(raw, axis=0)) - before for raw in shuffled]
     spread = pl.Series(rises.std(axis=1, ddof=1)) if repeats > 1 else pl.lit(None, pl.Float64)
     table = table.with_columns(permutation=pl.Series(rises.mean(axis=1)), permutation_std=spread)
     return table.sort("permutation", "gain", descending=True, maintain_order=True)

@@ -6,23 +6,12 @@ import polars as pl
 
 from plboost.explain.importance import split_importance
 from plboost.explain.summary import summary_rows
+from plboost.explain.words import readable
 from plboost.record import Record
 from plboost.trees.booster import Booster
 
 BLUE = "#3b6ea8"
 _FEATURES_SHOWN = 10
-_LONGEST_CELL = 80
-
-
-def shortened(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
-
-
-def readable(value: object) -> str:
-    """A value as a reader wants it: four significant digits, but every digit of a whole number."""
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
-    return "" if value is None else shortened(str(value), _LONGEST_CELL)
 
 
 def table_html(table: pl.DataFrame) -> str:

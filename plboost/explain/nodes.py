@@ -1,13 +1,16 @@
 """A model's trees as a frame: a row for each node, in the data's own terms."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import polars as pl
 
 from plboost.data.bins import CategoryBins, OrderedBins
+from plboost.data.derived import CALENDAR, PAIR_SEPARATOR, origins
 from plboost.data.ordered import NANOSECONDS, Threshold
 from plboost.data.schema import Feature
+from plboost.errors import PlboostError
+from plboost.explain.words import calendar_value
 from plboost.runtime.arrays import Array, Ints
 from plboost.scoring.program import used_features
 from plboost.trees.booster import Booster
@@ -15,30 +18,53 @@ from plboost.trees.ensemble import Ensemble
 
 _TEMPORAL = ("date", "datetime", "time", "duration")
 _CATEGORIES_NAMED = 4
-_CELLS_AT_ONCE = 1 << 22
+_CELLS_AT_ONCE, _MOST_NAMES = 1 << 22, 250_000_000
 _INT64 = np.iinfo(np.int64)
 
 
-def node_table(booster: Booster) -> pl.DataFrame:
-    dtypes = _split_dtypes(booster)
-    tables = []
-    for output in range(len(booster.starts)):
-        label = {} if booster.quantiles is None else {"quantile": pl.lit(booster.quantiles[output])}
-        trees_before = 0
-        for ensemble in booster.ensembles_of(output):
-            nodes = _nodes(booster.features, ensemble, trees_before, dtypes)
-            tables.append(nodes.with_columns(**label).select(*label, *nodes.columns))
-            trees_before += len(ensemble)
+def node_table(booster: Booster, nameable: Mapping[str, pl.Series] | None = None) -> pl.DataFrame:
+    """`nameable` lists, for each input, the only categories that a `condition` may name."""
+    _require_listable(booster)
+    outputs, dtypes, tables = booster.outputs, _split_dtypes(booster), []
+    is_shared = any(len(ensemble.outputs) > 1 for ensemble in booster.ensembles)
+    trees_before = np.zeros(len(outputs), np.int64)
+    for ensemble in sorted(booster.ensembles, key=lambda ensemble: 0 if is_shared else ensemble.output):
+        nodes = _nodes(booster, ensemble, int(trees_before[ensemble.outputs].max()), dtypes, nameable)
+        trees_before[ensemble.outputs] += len(ensemble)
+        value = pl.Series(ensemble.values[:, 0])
+        if is_shared:
+            wide = np.zeros((len(outputs), nodes.height))
+            wide[ensemble.outputs] = ensemble.values.T
+            value = pl.DataFrame(map(pl.Series, outputs.names, wide)).to_struct()
+        if outputs.label is not None:
+            label = outputs.labels[ensemble.output] if len(ensemble.outputs) == 1 else None
+            nodes = nodes.select(pl.lit(label, outputs.labels.dtype).alias(outputs.label), pl.all())
+        tables.append(nodes.with_columns(value=pl.when(pl.col("left").is_null()).then(value)))
     return pl.concat(tables)
+
+
+def _require_listable(booster: Booster) -> None:
+    names = sum(
+        len(bins.categories) * int((ensemble.nodes.feature == index).sum())
+        for ensemble in booster.ensembles
+        for index, bins in enumerate(ensemble.bins)
+        if isinstance(bins, CategoryBins)
+    )
+    if names > _MOST_NAMES:
+        raise PlboostError(
+            f"The splits of these trees list {names:,} category names, and the table holds {_MOST_NAMES:,}. "
+            "Look at the first trees with `model.truncate(n).trees`."
+        )
 
 
 def _split_dtypes(booster: Booster) -> dict[str, pl.DataType]:
     """The columns that say how a node splits. A column holds one dtype, so each kind of time has its own."""
     dtypes: dict[str, pl.DataType] = {"condition": pl.String(), "threshold": pl.Float64()}
+    inputs = booster.inputs
     for kind in _TEMPORAL:
-        if chosen := [index for index, feature in enumerate(booster.features) if feature.type == kind]:
-            zones = {booster.features[index].time_zone for index in chosen}
-            feature = Feature("", booster.features[chosen[0]].type, zones.pop() if len(zones) == 1 else "UTC")
+        if chosen := [index for index, feature in enumerate(inputs) if feature.type == kind]:
+            zones = {inputs[index].time_zone for index in chosen}
+            feature = Feature("", inputs[chosen[0]].type, zones.pop() if len(zones) == 1 else "UTC")
             every = [ensemble.bins[index] for ensemble in booster.ensembles for index in chosen]
             edges = [edge for bins in every if isinstance(bins, OrderedBins) for edge in bins.edges]
             dtypes[f"threshold_{kind}"] = _exact_dtype(feature, edges)
@@ -57,8 +83,13 @@ def _exact_dtype(feature: Feature, edges: Sequence[Threshold]) -> pl.DataType:
 
 
 def _nodes(
-    features: Sequence[Feature], ensemble: Ensemble, trees_before: int, dtypes: dict[str, pl.DataType]
+    booster: Booster,
+    ensemble: Ensemble,
+    trees_before: int,
+    dtypes: dict[str, pl.DataType],
+    nameable: Mapping[str, pl.Series] | None,
 ) -> pl.DataFrame:
+    features, recipes = booster.inputs, {each.feature.name: each.recipe for each in booster.derived}
     nodes, is_split, first = (
         ensemble.nodes,
         pl.lit(pl.Series(ensemble.is_split)),
@@ -67,14 +98,19 @@ def _nodes(
     described = [pl.DataFrame(schema=dtypes).clear(1)]  # a leaf's
     row_of, rows = np.zeros(len(first), np.int64), 1
     for index in used_features(ensemble):
-        splits, bins = np.flatnonzero(nodes.feature == index), ensemble.bins[index]
+        feature, bins = features[index], ensemble.bins[index]
+        splits = np.flatnonzero(nodes.feature == index)
         if isinstance(bins, CategoryBins):
-            table, row = (
-                _category_splits(features[index], bins, ensemble, splits, dtypes),
-                np.arange(len(splits)),
+            test = _category_test(
+                None if nameable is None else nameable[feature.name], recipes.get(feature.name)
             )
+            table, row = _category_splits(bins, ensemble, splits, dtypes), np.arange(len(splits))
+            table = table.with_columns(condition=pl.lit(f"{feature.name} ") + test)
         else:
-            table, row = _ordered_splits(features[index], bins, dtypes), nodes.cut[splits] - 1
+            table, row = (
+                _ordered_splits(feature, recipes.get(feature.name), bins, dtypes),
+                nodes.cut[splits] - 1,
+            )
         described.append(table)
         row_of[splits], rows = rows + row, rows + table.height
 
@@ -86,11 +122,14 @@ def _nodes(
         "node": np.arange(len(first)) - first,
         "depth": ensemble.depth,
     }
+    named = {"feature": pl.Series([feature.name for feature in features])}
+    if booster.derived:
+        named["columns"] = pl.Series(
+            [list(names) for names in origins(booster.features, booster.derived).values()]
+        )
     return (
         pl.DataFrame(place)
-        .with_columns(
-            feature=at_splits(pl.Series([feature.name for feature in features]).gather(nodes.feature))
-        )
+        .with_columns(**{name: at_splits(values.gather(nodes.feature)) for name, values in named.items()})
         .hstack(pl.concat(described, how="diagonal")[row_of])
         .with_columns(
             missing=at_splits(pl.Series(["left", "right"]).gather(nodes.missing_right.astype(np.int64))),
@@ -98,12 +137,13 @@ def _nodes(
             right=at_splits(ensemble.left - first + 1),
             gain=at_splits(nodes.gain),
             weight=pl.Series(ensemble.cover),
-            value=pl.when(~is_split).then(pl.Series(nodes.value)),
         )
     )
 
 
-def _ordered_splits(feature: Feature, bins: OrderedBins, dtypes: dict[str, pl.DataType]) -> pl.DataFrame:
+def _ordered_splits(
+    feature: Feature, recipe: str | None, bins: OrderedBins, dtypes: dict[str, pl.DataType]
+) -> pl.DataFrame:
     """A row for each edge, and one for the split of present from missing values."""
     if feature.type in _TEMPORAL:
         name = f"threshold_{feature.type}"
@@ -113,8 +153,12 @@ def _ordered_splits(feature: Feature, bins: OrderedBins, dtypes: dict[str, pl.Da
         tests = [f"<= {text}" for text in texts.str.replace(r"\.0+([+-]|$)", "$1")]
     else:
         name, thresholds = "threshold", pl.Series([float(edge) for edge in bins.edges], dtype=pl.Float64)
-        is_flag = feature.type == "boolean"
-        tests = ["is false" if is_flag else f"<= {text}" for text in _numbers(bins.edges)]
+        if recipe in CALENDAR:
+            tests = [f"<= {calendar_value(recipe, int(edge // 1))}" for edge in bins.edges]
+        else:
+            tests = [
+                "is false" if feature.type == "boolean" else f"<= {text}" for text in _numbers(bins.edges)
+            ]
     conditions = [f"{feature.name} {test}" for test in [*tests, "is not missing"]]
     return pl.DataFrame({"condition": conditions, name: thresholds.extend_constant(None, 1)})
 
@@ -134,7 +178,7 @@ def _times(edges: Sequence[Threshold], dtype: pl.DataType) -> pl.Series:
 
 
 def _category_splits(
-    feature: Feature, bins: CategoryBins, ensemble: Ensemble, splits: Ints, dtypes: dict[str, pl.DataType]
+    bins: CategoryBins, ensemble: Ensemble, splits: Ints, dtypes: dict[str, pl.DataType]
 ) -> pl.DataFrame:
     listed = dtypes["left_categories"]
     assert isinstance(listed, pl.List)
@@ -149,24 +193,35 @@ def _category_splits(
             .arr.to_list()
         )
         tables.append(pl.DataFrame({"names": ordered, "left": len(names) - goes_right.sum(axis=1)}))
-    sides = pl.concat(tables).select(
+    return pl.concat(tables).select(
         left_categories=pl.col("names").list.head(pl.col("left")),
         right_categories=pl.col("names").list.slice(pl.col("left")),
     )
+
+
+def _category_test(nameable: pl.Series | None, recipe: str | None) -> pl.Expr:
+    def in_braces(names: pl.Expr) -> pl.Expr:
+        allowed = names
+        if nameable is not None:
+            allowed = names.list.filter(pl.element().cast(pl.String).is_in(nameable.implode()))
+        shown = allowed.list.head(_CATEGORIES_NAMED).cast(pl.List(pl.String))
+        text, more = shown.list.join(", "), (names.list.len() - shown.list.len()).cast(pl.String)
+        if recipe is not None:
+            text = text.str.replace_all(
+                PAIR_SEPARATOR, {"pair": " & ", "filled": "(missing)"}.get(recipe, " ")
+            )
+        rest = (
+            pl.when(more == "0").then(text).when(shown.list.len() > 0).then(text + " and " + more + " more")
+        )
+        return "{" + rest.otherwise(more + " rare") + "}"
+
     left, right = pl.col("left_categories"), pl.col("right_categories")
-    test = (
+    return (
         pl.when(right.list.len() == 0)
         .then(pl.lit("is not missing"))
         .when(left.list.len() == 0)
         .then(pl.lit("is missing"))
         .when(left.list.len() <= right.list.len())
-        .then("in " + _in_braces(left))
-        .otherwise("not in " + _in_braces(right))
+        .then("in " + in_braces(left))
+        .otherwise("not in " + in_braces(right))
     )
-    return sides.with_columns(condition=pl.lit(f"{feature.name} ") + test)
-
-
-def _in_braces(names: pl.Expr) -> pl.Expr:
-    more = names.list.len().cast(pl.Int64) - _CATEGORIES_NAMED
-    rest = pl.when(more > 0).then(" and " + more.cast(pl.String) + " more").otherwise(pl.lit(""))
-    return "{" + names.list.head(_CATEGORIES_NAMED).cast(pl.List(pl.String)).list.join(", ") + rest + "}"

@@ -1,9 +1,12 @@
-"""Naming the columns of an explanation, and choosing among a quantile set's outputs."""
+"""Naming the columns of an explanation, and choosing one of a prediction's fields."""
 
 from collections.abc import Container
+from typing import Any, NamedTuple
 
-from plboost.errors import PlboostError
-from plboost.trees.booster import Booster
+import polars as pl
+
+from plboost.errors import PlboostError, suggest
+from plboost.losses.outputs import Classes, Outputs, Quantiles
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
@@ -13,17 +16,59 @@ def unused_name(name: str, taken: Container[str]) -> str:
     return name
 
 
-def output_of(booster: Booster, quantile: float | None) -> int:
-    """Which output a quantile is. None stands for the only one, or for that nearest the median."""
-    levels = booster.quantiles
-    if quantile is None:
-        return 0 if levels is None else min(range(len(levels)), key=lambda output: abs(levels[output] - 0.5))
-    if levels is None:
-        raise PlboostError(
-            "`quantile` chooses from a quantile set, but this model has one output. Leave it out."
-        )
-    if quantile not in levels:
-        raise PlboostError(
-            f"The model has no `quantile` {quantile!r}. Choose from: {', '.join(map(str, levels))}."
-        )
-    return levels.index(quantile)
+def field_labels(outputs: Outputs) -> pl.Series:
+    """What each field of a prediction stands for. Two classes are two fields, though they share a raw output."""
+    return pl.Series(outputs.label, outputs.classes) if isinstance(outputs, Classes) else outputs.labels
+
+
+class Field(NamedTuple):
+    """One number of a prediction."""
+
+    outputs: Outputs
+    place: int
+
+    @classmethod
+    def asked(cls, outputs: Outputs, quantile: float | None = None, label: Any = None) -> "Field | None":
+        """The field that a user's `quantile` or `label` names. None if neither is given."""
+        if quantile is not None and not isinstance(outputs, Quantiles):
+            has = "classes. Give `label`" if isinstance(outputs, Classes) else "one output. Leave it out"
+            raise PlboostError(f"`quantile` chooses from a quantile set, but this model has {has}.")
+        if label is not None and not isinstance(outputs, Classes):
+            raise PlboostError(
+                "`label` chooses a class, but this model predicts no named classes. Leave it out."
+            )
+        known = field_labels(outputs).to_list()
+        if quantile is not None and quantile not in known:
+            raise PlboostError(
+                f"The model has no `quantile` {quantile!r}. Choose from: {', '.join(map(str, known))}."
+            )
+        if label is not None and str(label) not in known:
+            raise PlboostError(f"The model has no class {label!r}. {suggest(str(label), known)}")
+        if quantile is None and label is None:
+            return None
+        return cls(outputs, known.index(quantile if label is None else str(label)))
+
+    @classmethod
+    def usual(cls, outputs: Outputs) -> "Field":
+        """The only one, the quantile nearest the median, or the last class."""
+        if isinstance(outputs, Quantiles):
+            return cls(outputs, int((outputs.labels - 0.5).abs().arg_min() or 0))
+        return cls(outputs, len(field_labels(outputs)) - 1)
+
+    @property
+    def label(self) -> Any:
+        return field_labels(self.outputs)[self.place]
+
+    @property
+    def output(self) -> int:
+        """The raw output behind it."""
+        return min(self.place, len(self.outputs) - 1)
+
+    @property
+    def sign(self) -> int:
+        """The log odds of the first of two classes are minus the raw output."""
+        return 1 if self.outputs.labels[self.output] == self.label else -1
+
+    def of(self, name: str) -> str:
+        """A name, with the field if there are several."""
+        return name if self.outputs.label is None else f"{name} ({self.outputs.label} {self.label})"

@@ -16,7 +16,7 @@ from plboost.explain.dependence import AVERAGED_ROWS, Grid, partial_dependence
 from plboost.explain.diagnostics import calibration_table, huber_delta, predicted
 from plboost.explain.importance import PERMUTED_ROWS, REPEATS, importance
 from plboost.explain.nodes import node_table
-from plboost.explain.outputs import output_of
+from plboost.explain.outputs import Field
 from plboost.explain.rows import Sample
 from plboost.io.storage.locations import StorageOptions
 from plboost.record import Record
@@ -65,7 +65,10 @@ class Plots:
         storage_options: StorageOptions = None,
     ) -> Chart:
         """`Model.partial_dependence`, drawn. One feature shows every quantile, unless `quantile` is given."""
-        output, sample = output_of(self._booster, quantile), Sample(max_rows, seed, storage_options)
+        output, sample = (
+            (Field.asked(self._booster.outputs, quantile) or Field.usual(self._booster.outputs)).output,
+            Sample(max_rows, seed, storage_options),
+        )
         table = partial_dependence(self._scorer, self._record, data, features, grid, sample)
         is_pair = not isinstance(features, str) and len(features) == 2
         if is_pair or quantile is not None:
@@ -89,7 +92,7 @@ class Plots:
         storage_options: StorageOptions = None,
     ) -> Chart:
         """A histogram of the target less the prediction, with Huber's delta marked."""
-        output = output_of(self._booster, quantile)
+        output = (Field.asked(self._booster.outputs, quantile) or Field.usual(self._booster.outputs)).output
         rows = Sample(max_rows, seed, storage_options).labelled(self._scorer, self._record, data)
         known = predicted(self._scorer, self._record, rows)[output]
         return residuals_chart(known, self._name(output), huber_delta(self._record))
@@ -112,7 +115,10 @@ class Plots:
 
     def tree(self, index: int = 0, *, quantile: float | None = None, max_depth: int = 4) -> Chart:
         """The tree with this number in `Model.trees`, down to `max_depth`."""
-        output, max_depth = output_of(self._booster, quantile), require_whole("max_depth", max_depth, 1, 11)
+        output, max_depth = (
+            (Field.asked(self._booster.outputs, quantile) or Field.usual(self._booster.outputs)).output,
+            require_whole("max_depth", max_depth, 1, 11),
+        )
         ensembles = self._booster.ensembles_of(output)
         ends = np.cumsum([len(ensemble) for ensemble in ensembles])
         if not ends[-1]:
@@ -122,10 +128,11 @@ class Plots:
         run = int(np.searchsorted(ends, require_whole("index", index, 0, int(ends[-1]) - 1), side="right"))
         alone = ensembles[run].only(np.arange(ends[run] - len(ensembles[run]), ends[run]) == index)
         nodes = node_table(replace(self._booster, ensembles=(alone,)))
-        of = "" if self._booster.quantiles is None else f" of the {self._booster.quantiles[output]} quantile"
-        return tree_chart(nodes, f"Tree {index}{of}", max_depth)
+        return tree_chart(nodes, Field(self._booster.outputs, output).of(f"Tree {index}"), max_depth)
 
     def _name(self, output: int | None) -> str:
-        if output is None or self._booster.quantiles is None:
-            return self._record.target
-        return f"{self._record.target} ({self._booster.output_names[output]})"
+        return (
+            self._record.target
+            if output is None
+            else Field(self._booster.outputs, output).of(self._record.target)
+        )

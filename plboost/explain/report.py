@@ -14,11 +14,12 @@ from plboost.explain.charts.style import INVISIBLE, Chart
 from plboost.explain.charts.training import importance_chart
 from plboost.explain.diagnostics import find_outliers, huber_delta
 from plboost.explain.importance import REPEATS, importance
-from plboost.explain.markup import facts_html, readable, table_html
-from plboost.explain.outputs import output_of
+from plboost.explain.markup import facts_html, table_html
+from plboost.explain.outputs import Field
 from plboost.explain.plots import CHARTED_ROWS, Plots
 from plboost.explain.rows import Sample
 from plboost.explain.summary import summary_rows
+from plboost.explain.words import readable
 from plboost.io.sources import Source, open_source
 from plboost.io.storage.files import write_bytes
 from plboost.io.storage.locations import PathLike, StorageOptions, canonical, locate
@@ -132,7 +133,7 @@ def _body(scorer: Scorer, record: Record, source: Source, keep: list[str]) -> li
             ),
         ]
     training = f'<div class="charts">{_figure(plot.history())}<div>{facts_html(facts)}</div></div>'
-    if sum(map(len, booster.ensembles_of(output_of(booster, None)))):
+    if sum(map(len, booster.ensembles_of(Field.usual(booster.outputs).output))):
         training += f'<div class="wide" style="margin-top:24px">{_figure(plot.tree(0))}</div>'
     return [*parts, outliers, _section("Training", "", training)]
 
@@ -157,8 +158,8 @@ def _outliers(scorer: Scorer, record: Record, source: Source, keep: list[str], t
             " Huber loss treats those as outliers: however far off, none pulls harder than a miss of δ."
         )
     else:
-        levels = scorer.booster.quantiles
-        of = "" if levels is None else f" at the {levels[output_of(scorer.booster, None)]} quantile"
+        field = Field.usual(scorer.booster.outputs)
+        of = f" at the {field.label} quantile" * (field.outputs.label is not None)
         words = f"This loss has no threshold for outliers, so rows are ranked by their loss{of}."
     if worst.is_empty():
         return _section("Outliers", words, "")

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plboost.errors import require_whole
+from plboost.data.schema import unnamed
+from plboost.errors import PlboostError, require_whole
 from plboost.evaluation.evaluate import labelled_batches
 from plboost.io.storage.locations import StorageOptions
 from plboost.record import Record
@@ -29,18 +30,29 @@ class Sample:
             require_whole("max_rows", self.max_rows, 1, 2**40)
 
     def labelled(self, scorer: Scorer, record: Record, data: Any) -> pl.DataFrame:
-        return self._draw(labelled_batches(scorer, record, data, storage_options=self.storage_options))
+        frames = labelled_batches(scorer, record, data, storage_options=self.storage_options)
+        return self.draw(frames, record.group if record.loss["name"] == "ranking" else None)
 
-    def unlabelled(self, scorer: Scorer, record: Record, data: Any) -> pl.DataFrame:
-        return self._draw(scoring_batches(scorer, data, self.storage_options, record.weight))
+    def unlabelled(self, scorer: Scorer, data: Any) -> pl.DataFrame:
+        rows = self.draw(scoring_batches(scorer, data, self.storage_options))
+        if rows.is_empty():
+            raise PlboostError("The data has no rows. Give at least one.")
+        return rows
 
-    def _draw(self, frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
-        random, kept, keys = np.random.default_rng([self.seed, 0]), [], np.empty(0)
+    def draw(self, frames: Iterable[pl.DataFrame], query: str | None = None) -> pl.DataFrame:
+        """The rows of a `query` are kept or left together, and one is kept whole even if it alone is too long."""
+        random, kept, keys, limit = np.random.default_rng([self.seed, 0]), [], np.empty(0), np.inf
         for frame in frames:
             kept.append(frame)
             if self.max_rows is not None:
-                keys = np.append(keys, random.random(frame.height))
+                keys = np.append(keys, self._keys(frame, query, random))
                 if len(keys) > self.max_rows:
-                    lowest = np.sort(np.argpartition(keys, self.max_rows)[: self.max_rows])
-                    kept, keys = [pl.concat(kept)[lowest]], keys[lowest]
+                    limit = min(limit, np.partition(keys, self.max_rows)[self.max_rows])
+                if (dropped := (keys >= limit) & (keys > keys.min(initial=np.inf))).any():
+                    kept, keys = [pl.concat(kept).filter(~dropped)], keys[~dropped]
         return pl.concat(kept or [pl.DataFrame()], rechunk=True)
+
+    def _keys(self, frame: pl.DataFrame, query: str | None, random: np.random.Generator) -> Any:
+        if query is None:
+            return random.random(frame.height)
+        return unnamed(frame.get_column(query)).cast(pl.String).hash(self.seed).to_numpy() / 2.0**64

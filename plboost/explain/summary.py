@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from plboost.explain.sources import split_totals
+from plboost.explain.words import derived_words, listed, shortened, trend_words
+from plboost.losses.outputs import Classes
 from plboost.record import Record
 from plboost.trees.booster import Booster
 
@@ -18,18 +21,24 @@ def summary_rows(booster: Booster, record: Record) -> list[tuple[str, str]]:
     sizes = np.concatenate([[], *(ensemble.sizes for ensemble in booster.ensembles)])
     rows = {
         "target": record.target,
-        "loss": record.loss["name"] + (f" ({_listed(parameters)})" if parameters else ""),
+        "classes": _classes(booster),
+        "loss": record.loss["name"] + (f" ({_settings(parameters)})" if parameters else ""),
         "weight": record.weight,
         "offset": booster.offset,
-        "trained on": f"{record.rows:,} rows",
+        "exposure": booster.exposure,
+        "group": record.group,
+        "time": record.time,
+        "trained on": f"{record.rows:,} rows" if record.rows else None,
         "features": f"{len(booster.features)} ({', '.join(f'{count} {kind}' for kind, count in types.items())})",
+        "derived": derived_words(booster),
+        "trend": trend_words(booster.trend, booster.outputs.link.name) if booster.trend else None,
         "most gain": _leading_features(booster),
         "trees": f"{len(sizes):,}"
         + (f", with {(sizes.mean() + 1) / 2:.1f} leaves on average" if len(sizes) else ""),
-        "last round": _listed(record.history.drop("output", "round").row(-1, named=True))
+        "last round": _settings(record.history.drop("output", "round").row(-1, named=True))
         if len(record.history)
         else None,
-        "options": _listed(record.options),
+        "options": _settings(record.options),
     }
     return [(label, value) for label, value in rows.items() if value]
 
@@ -40,7 +49,7 @@ def summary_text(booster: Booster, record: Record) -> str:
     )
 
 
-def _listed(values: dict[str, Any]) -> str:
+def _settings(values: dict[str, Any]) -> str:
     shown = {name: value for name, value in values.items() if value is not None and value != {}}
     return ", ".join(
         f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value}"
@@ -48,8 +57,15 @@ def _listed(values: dict[str, Any]) -> str:
     )
 
 
+def _classes(booster: Booster) -> str | None:
+    if not isinstance(booster.outputs, Classes):
+        return None
+    labels = [shortened(label, 30) for label in booster.outputs.classes]
+    return f"{len(labels):,} ({listed(labels, _FEATURES_SHOWN)})"
+
+
 def _leading_features(booster: Booster) -> str:
-    gain = booster.split_totals()[0]
+    gain = split_totals(booster)[0]
     leading = [
         index for index in np.argsort(-gain, kind="stable")[:_FEATURES_SHOWN] if 0 < gain[index] < np.inf
     ]

@@ -1,55 +1,87 @@
 """Predictions with some features changed, scoring only the trees that could notice."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
 
+from plboost.explain.sources import sources_of
 from plboost.runtime.arrays import Floats
 from plboost.scoring.program import used_features
 from plboost.scoring.scorer import Scorer
+from plboost.trees.booster import Booster
 from plboost.trees.ensemble import Ensemble
+
+_CELLS_AT_ONCE, _ROWS_AT_ONCE = 1 << 22, 1 << 18
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Some of the rows, ready to be scored with other values."""
+
+    span: slice
+    rows: pl.DataFrame  # only the columns that are read again
+    whole: Scorer
+    noticing: Scorer
+    others: Floats  # the start, and the sum of the trees that cannot notice
+
+    @property
+    def at_once(self) -> int:
+        """Enough trials to keep the threads busy, in bounded memory."""
+        width = max(self.rows.width, len(self.others))
+        return max(1, min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // width) // self.rows.height)
+
+    def raw(self, changes: Sequence[pl.Series | pl.Expr], trials: int = 1) -> Floats:
+        """As `Scorer.raw`, for `trials` copies of the rows, one after another, with `changes` made."""
+        rows = pl.concat([self.rows] * trials, rechunk=True).with_columns(changes)
+        raw = self.noticing.raw(rows).reshape(len(self.others), trials, -1) + self.others[:, None]
+        return self.whole.with_trend(raw.reshape(len(raw), -1) + self.whole.offset(rows), rows)
 
 
 class WhatIf:
-    """Rescoring of `rows`, whose raw predictions are `raw`, with other values for the features `names`."""
+    def __init__(self, scorer: Scorer, rows: pl.DataFrame) -> None:
+        self._scorer, self._rows, outputs = scorer, rows, len(scorer.booster.outputs)
+        self._trees = replace(scorer.booster, offset=None, exposure=None, trend=None)
+        # One output is never cut, as a ranking is judged on whole queries.
+        self._step = step = rows.height if outputs == 1 else _CELLS_AT_ONCE // outputs
+        trees = Scorer(self._trees)
+        self._sums = lru_cache(1)(lambda first: trees.raw(rows.slice(first, step)))
 
-    def __init__(self, scorer: Scorer, rows: pl.DataFrame, raw: Floats, names: Sequence[str]) -> None:
-        booster = scorer.booster
-        changed = [index for index, feature in enumerate(booster.features) if feature.name in names]
-        ensembles = []
-        for ensemble in booster.ensembles:
-            noticing = ensemble.tree_of[np.isin(ensemble.nodes.feature, changed)]
-            if len(noticing):
-                ensembles.append(ensemble.only(np.bincount(noticing, minlength=len(ensemble)) > 0))
-        read = sorted({*changed, *(index for ensemble in ensembles for index in used_features(ensemble))})
-        part = replace(
-            booster,
-            features=tuple(booster.features[index] for index in read),
-            offset=None,
-            starts=(0.0,) * len(booster.starts),
-            ensembles=tuple(_on_features(ensemble, read) for ensemble in ensembles),
-        )
-        self._scorer, self._raw = Scorer(part), raw
-        self._rows = pl.DataFrame(rows.get_column(name) for name in part.dtypes)
-        self._before = self._scorer.raw(self._rows)
-
-    def raw(self, changed: pl.DataFrame) -> Floats:
-        """[output, trial, row], quantiles in order. `changed` holds one trial's values after another's."""
-        trials = changed.height // self._rows.height
-        rows = pl.concat([self._rows] * trials, rechunk=True).with_columns(changed.get_columns())
-        after = self._scorer.raw(rows).reshape(len(self._raw), trials, -1)
-        raw = self._raw[:, None] + (after - self._before[:, None])
-        return np.sort(raw, axis=0) if len(raw) > 1 else raw
-
-    @property
-    def trials_at_once(self) -> int:
-        """Enough to keep the threads busy, in bounded memory."""
-        return max(1, min(1 << 18, (1 << 22) // self._rows.width) // self._rows.height)
+    def changing(self, names: Sequence[str]) -> Iterator[Trials]:
+        """All the rows, a bounded number of outputs at a time."""
+        booster, noticing = self._scorer.booster, Scorer(_noticing(self._trees, names))
+        beside = booster.offset, booster.exposure, booster.trend and booster.trend.time.name
+        read = dict.fromkeys([*noticing.booster.dtypes, *(name for name in beside if name is not None)])
+        columns = pl.DataFrame(map(self._rows.get_column, read))
+        for first in range(0, columns.height, self._step):
+            span = slice(first, first + self._step)
+            others = self._sums(first) - noticing.raw(columns[span])
+            yield Trials(span, columns[span], self._scorer, noticing, others)
 
 
-def _on_features(ensemble: Ensemble, kept: list[int]) -> Ensemble:
+def _noticing(booster: Booster, names: Sequence[str]) -> Booster:
+    """The trees that read any of these features, with only the features that those trees read."""
+    sources, count = sources_of(booster), len(booster.features)
+    changed = {index for index, feature in enumerate(booster.features) if feature.name in names}
+    moved = [index for index, each in enumerate(sources) if changed.intersection(each)]
+    ensembles = []
+    for ensemble in booster.ensembles:
+        if len(noticing := ensemble.tree_of[np.isin(ensemble.nodes.feature, moved)]):
+            ensembles.append(ensemble.only(np.bincount(noticing, minlength=len(ensemble)) > 0))
+    read = changed.union(*(sources[index] for ensemble in ensembles for index in used_features(ensemble)))
+    kept = [index for index, each in enumerate(sources) if read.issuperset(each)]
+    return replace(
+        booster,
+        features=tuple(booster.features[index] for index in kept if index < count),
+        derived=tuple(booster.derived[index - count] for index in kept if index >= count),
+        starts=(0.0,) * len(booster.starts),
+        ensembles=tuple(_on_inputs(ensemble, kept) for ensemble in ensembles),
+    )
+
+
+def _on_inputs(ensemble: Ensemble, kept: list[int]) -> Ensemble:
     nodes = ensemble.nodes
     feature = np.where(ensemble.is_split, np.searchsorted(kept, nodes.feature), nodes.feature)
     return replace(

@@ -3,6 +3,7 @@
 import itertools
 import math
 import pickle
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -14,6 +15,8 @@ from polars.testing import assert_frame_equal
 
 import plboost as pb
 from plboost.cli import main
+from plboost.losses.links import LOGIT, SOFTMAX
+from plboost.losses.outputs import Adjustment, Classes
 
 TEXTBOOK = {
     "min_samples_leaf": 1,
@@ -33,13 +36,13 @@ def goes_left(node, value):
     return node["threshold"] is None or value <= node["threshold"]
 
 
-def brute_force(model, row):
+def brute_force(model, row, label=None):
     """Each feature's Shapley value in the game where unknown features follow the training weight."""
     trees, names = [tree.to_dicts() for tree in model.trees.partition_by("tree")], model.features
 
     def expected(tree, node, known):
         if node["feature"] is None:
-            return node["value"]
+            return node["value"] if label is None else node["value"][label]
         left, right = tree[node["left"]], tree[node["right"]]
         if node["feature"] in known:
             return expected(tree, left if goes_left(node, row[node["feature"]]) else right, known)
@@ -94,6 +97,43 @@ def test_contributions_are_shapley_values(case):
     expected = [brute_force(model, row) for row in rows.iter_rows(named=True)]
     np.testing.assert_allclose(explained.drop("baseline").to_numpy(), expected, atol=1e-12)
     np.testing.assert_allclose(explained.sum_horizontal(), model.predict(rows), atol=1e-12)
+
+
+def with_classes(model, count):
+    """The same trees, with a random vector in each leaf."""
+    random, (trees,) = np.random.default_rng(count), model.booster.ensembles
+    values = random.normal(size=(len(trees.left), count)) * ~trees.is_split[:, None]
+    booster = replace(
+        model.booster,
+        outputs=Classes(SOFTMAX, tuple(map(str, range(count)))),
+        starts=tuple(random.normal(size=count)),
+        ensembles=(replace(trees, nodes=trees.nodes._replace(value=values)),),
+    )
+    return pb.Model(booster, model.record)
+
+
+@given(models_and_rows(), st.sampled_from([3, 5]))
+def test_each_class_gets_its_shapley_values(case, count):
+    model, rows = with_classes(case[0], count), case[1]
+    explained = model.explain(rows)
+    for label, raw in zip(model.classes, model.scorer.raw(rows), strict=True):
+        values = np.stack([column.struct[label] for column in explained], axis=1)
+        np.testing.assert_allclose(values.sum(axis=1), raw, atol=1e-12)
+    expected = [brute_force(model, row, label) for row in rows.iter_rows(named=True)]
+    np.testing.assert_allclose(values[:, :-1], expected, atol=1e-12)
+
+
+def test_one_walk_for_all_classes_equals_a_walk_for_each():
+    random = np.random.default_rng(0)
+    rows = pl.from_numpy(random.random((700, 12))).with_columns(y=random.random(700))
+    model = with_classes(pb.fit(rows, "y", n_estimators=3, max_depth=14, **TEXTBOOK), 9)
+    assert model.trees["depth"].max() == 14
+    every = model.explain(rows)
+    for label in (0, "8"):
+        one = pl.DataFrame(column.struct[str(label)].alias(column.name) for column in every)
+        assert_frame_equal(model._explainer.explain(rows, None, label), one, abs_tol=1e-12, rel_tol=0)
+    assert_frame_equal(model.explain(rows.slice(301, 5)), every.slice(301, 5), check_exact=True)
+    assert_frame_equal(rows.select(model.explain_expr()).unnest("contributions"), every)
 
 
 def test_the_deepest_tree_with_a_new_feature_at_every_level():
@@ -154,7 +194,7 @@ def test_a_row_is_explained_alike_in_any_company(model, rows, monkeypatch):
         )
     assert_frame_equal(model.explain(rows.lazy()), whole, check_exact=True)
     assert_frame_equal(model.explain(rows.lazy().head(0)), whole.head(0))
-    monkeypatch.setattr("plboost.explain.contributions._VISITS_PER_CALL", 1)
+    monkeypatch.setattr("plboost.explain.contributions._VISITS_PER_TASK", 1)
     assert_frame_equal(model.explain(pl.concat([rows] * 3)), pl.concat([whole] * 3), check_exact=True)
 
 
@@ -192,6 +232,29 @@ def test_each_quantile_sums_to_its_prediction_where_quantiles_cross(rows):
     assert_frame_equal(rows.select(model.explain_expr()).unnest("contributions"), every)
     with pytest.raises(pb.PlboostError, match=r"no `quantile` 0\.9.*0\.45, 0\.5"):
         model.explain(rows, quantile=0.9)
+
+
+def test_calibrated_quantiles_still_add_up(rows):
+    fitted = pb.fit(rows, "y", features=["x", "noise"], loss=pb.Quantile([0.6, 0.7, 0.9]), n_estimators=5)
+    adjustments = Adjustment(0, 1, -0.5, -0.25), Adjustment(0, 2, 0.3, 0.0), Adjustment(1, 2, 1.5, 2.0)
+    outputs = replace(fitted.booster.outputs, adjustments=adjustments)
+    model = pb.Model(replace(fitted.booster, outputs=outputs), fitted.record)
+    for level in outputs.levels:
+        explained, predicted = model.explain(rows, quantile=level), model.predict(rows).struct[f"q{level}"]
+        np.testing.assert_allclose(explained.sum_horizontal(), predicted, atol=1e-12)
+    low, high = (fitted.explain(rows, quantile=level)["x"] for level in (0.7, 0.9))
+    np.testing.assert_allclose(
+        explained["x"], 1.5 * high - 0.5 * low, atol=1e-12
+    )  # the shift is no feature's
+
+
+def test_two_classes_share_their_log_odds(rows):
+    flags = pb.fit(rows.with_columns(y=pl.col("y") > 0), "y", loss="log_loss", n_estimators=5)
+    model = pb.Model(replace(flags.booster, outputs=Classes(LOGIT, ("no", "yes"))), flags.record)
+    assert_frame_equal(model.explain(rows), flags.explain(rows))
+    for label in model.classes:
+        odds = model._explainer.explain(rows, None, label).sum_horizontal().exp()
+        np.testing.assert_allclose(odds / (1 + odds), model.predict(rows).struct[label])
 
 
 @pytest.mark.parametrize("options", [{"n_estimators": 0}, {"n_estimators": 3, "max_depth": 0}])

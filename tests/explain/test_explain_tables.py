@@ -59,15 +59,29 @@ def test_the_grid(rows):
     unlabelled = rows.drop("y", "w")
     *values, last = model.partial_dependence(unlabelled, "x", grid=4)["x"]
     assert last is None
-    assert [(rows["x"] < value).mean() for value in values] == pytest.approx(
-        [1 / 8, 3 / 8, 5 / 8, 7 / 8], abs=0.002
-    )
+    assert [values[0], values[-1]] == [rows["x"].min(), rows["x"].max()]
+    assert (rows["x"] < values[1]).mean() == pytest.approx(0.5, abs=0.002)
     assert model.partial_dependence(rows, "kind", grid=2)["kind"].to_list() == ["a", "b"]
     given = model.partial_dependence(unlabelled, ("x", "kind"), grid={"x": [0, 0.5], "kind": ["c"]})
     assert given.drop("prediction").rows() == [(0, "c"), (0.5, "c")]
     assert given["prediction"][1] == pytest.approx(
         model.predict(rows.with_columns(x=0.5, kind=pl.lit("c"))).mean()
     )
+
+
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Int32, pl.Date, pl.Duration("ms")], ids=str)
+def test_the_grid_reaches_tails_that_the_sample_lacks(dtype):
+    x = np.random.default_rng(0).lognormal(6, 1, 20_000).astype(int)
+    rows = pl.DataFrame({"x": pl.Series(x).cast(dtype), "y": x > 5000})
+    model = pb.fit(rows, "y", loss="squared_error", **STUMP)
+    table = model.partial_dependence(rows, "x", max_rows=500)
+    grid = table["x"].to_physical().to_numpy()
+    assert (len(grid), grid[0], grid[-1]) == (40, x.min(), x.max())
+    assert set(grid) <= set(x)
+    # No stretch of the rows, nor of the axis where it has rows, goes without a point.
+    assert np.diff([(x <= value).mean() for value in grid]).max() < 0.08
+    assert np.abs(np.unique(x)[:, None] - grid).min(axis=1).max() < np.ptp(x) / 30
+    assert table["prediction"][-1] > 0.5
 
 
 def test_a_feature_may_be_named_prediction():
@@ -141,10 +155,18 @@ def test_permutation_importance_of_a_users_loss_is_in_squared_error(rows):
 
 def test_a_sample_is_even_ordered_and_blind_to_batches():
     numbers = pl.DataFrame({"n": range(20_000)})
-    whole, in_batches = (Sample(1000, 3)._draw(numbers.iter_slices(size))["n"] for size in (20_000, 700))
+    whole, in_batches = (Sample(1000, 3).draw(numbers.iter_slices(size))["n"] for size in (20_000, 700))
     assert whole.to_list() == in_batches.to_list() == sorted(set(whole))
     assert len(whole) == 1000
     assert whole.mean() == pytest.approx(10_000, abs=600)
+
+
+@pytest.mark.parametrize("max_rows", [3, 1000])
+def test_a_sample_keeps_queries_whole(max_rows):
+    rows = pl.DataFrame({"query": np.arange(20_000) % 2000})
+    whole, in_batches = (Sample(max_rows).draw(rows.iter_slices(size), "query") for size in (20_000, 700))
+    assert_frame_equal(whole, in_batches)
+    assert whole["query"].unique_counts().to_list() == [10] * max(1, max_rows // 10)
 
 
 PARIS = ZoneInfo("Europe/Paris")

@@ -7,7 +7,7 @@ import polars as pl
 from plboost.explain.charts import style
 from plboost.explain.charts.style import Chart, Spread
 from plboost.explain.diagnostics import histogram
-from plboost.explain.markup import readable
+from plboost.explain.words import readable
 
 _BINS = 60
 

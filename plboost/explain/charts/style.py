@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from plboost.explain.markup import BLUE as BLUE
-from plboost.explain.markup import readable, shortened
+from plboost.explain.words import readable, shortened
 from plboost.runtime.arrays import Floats
 
 Chart: TypeAlias = alt.Chart | alt.LayerChart | alt.FacetChart

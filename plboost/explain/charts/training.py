@@ -35,13 +35,11 @@ def history_chart(booster: Booster, record: Record) -> Chart:
             "value",
             panel=pl.col("variable").replace(panels),
             rows=pl.col("variable").replace(names),
-            quantile=pl.lit(pl.Series(booster.quantiles or [None], dtype=pl.Float64)).gather(
-                pl.col("output")
-            ),
+            quantile=pl.lit(booster.outputs.labels).gather(pl.col("output")),
         )
     )
     series: dict[str, Any] = {"color": style.series_colour("rows")}
-    if booster.quantiles is not None:
+    if record.history["output"].n_unique() > 1:
         dash = alt.StrokeDash("rows:N", legend=alt.Legend(title=None, orient="bottom"))
         series = {"color": style.series_colour("quantile", "quantile"), "strokeDash": dash}
     count = table["panel"].n_unique()

@@ -3,28 +3,30 @@
 from typing import Any
 
 import altair as alt
+import numpy as np
 import polars as pl
 
 from plboost.explain.charts import style
 from plboost.explain.charts.style import Chart
-from plboost.explain.markup import readable
+from plboost.explain.words import readable
 
 _COLUMN, _LEAF_COLUMN, _ROW = 205, 150, 26  # pixels
 
 
 def tree_chart(nodes: pl.DataFrame, title: str, max_depth: int) -> Chart:
     """`nodes` holds one tree's rows of `Model.trees`."""
-    rows, drawn = nodes.to_dicts(), []
+    rows, drawn = nodes.drop("left_categories", "right_categories").to_dicts(), []
     ends = 0
 
     def leaves_below(node: dict[str, Any]) -> list[dict[str, Any]]:
-        if node["left"] is None:
-            return [node]
-        return leaves_below(rows[node["left"]]) + leaves_below(rows[node["right"]])
+        reached = [node]
+        for each in reached:  # it grows as it is read: an imported tree may be too deep for recursion
+            reached += [] if each["left"] is None else [rows[each["left"]], rows[each["right"]]]
+        return [each for each in reached if each["left"] is None]
 
     def place(node: dict[str, Any]) -> float:
         nonlocal ends
-        share, x = f"{node['weight'] / rows[0]['weight']:.1%}", node["depth"] * _COLUMN
+        share, x = f"{node['weight'] / (rows[0]['weight'] or 1):.1%}", node["depth"] * _COLUMN
         mark: dict[str, Any] = {"x": x, "top": None, "bottom": None, "value": None, "note": share}
         if node["left"] is not None and node["depth"] < max_depth:
             top, bottom = place(rows[node["left"]]), place(rows[node["right"]])
@@ -33,7 +35,8 @@ def tree_chart(nodes: pl.DataFrame, title: str, max_depth: int) -> Chart:
             mark["note"] = f"{share}, missing: {'yes' if node['missing'] == 'left' else 'no'}"
         else:
             below, ends = leaves_below(node), ends + 1
-            value = sum(leaf["value"] * leaf["weight"] for leaf in below) / node["weight"]
+            weights = [leaf["weight"] for leaf in below] if node["weight"] else None
+            value = float(np.average([leaf["value"] for leaf in below], weights=weights))
             text = "+" * (value > 0) + readable(value)
             mark |= {"y": (ends - 0.5) * _ROW, "end": x + 14, "value": value, "text": text, "full": text}
             mark["note"] = share + f", mean of {len(below)} leaves" * (len(below) > 1)
