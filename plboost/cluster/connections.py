@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from plboost.cluster.host import Host
-from plboost.cluster.workers import POLL_SECONDS, cannot_import, distributed, versions
+from plboost.cluster.workers import POLL_SECONDS, cannot_import, distributed, free_workers, versions
 
 _DIRECT_CONTACT_SECONDS = 3.0
 _WATCH_SECONDS = 0.2
@@ -27,7 +27,7 @@ class Connection:
 
 
 def open_connections(client: Any, addresses: Iterable[str]) -> list[Connection]:
-    """Start a host on each of these workers that stays alive for long enough."""
+    """Start a host on each of these workers that neither dies nor pauses first."""
     hosts = {
         address: client.submit(
             Host, versions(), actor=True, workers=[address], pure=False, priority=_AHEAD_OF_OTHER_TASKS
@@ -36,7 +36,7 @@ def open_connections(client: Any, addresses: Iterable[str]) -> list[Connection]:
     }
     while starting := [address for address, host in hosts.items() if not host.done()]:
         time.sleep(POLL_SECONDS)
-        for address in set(starting) - set(client.nthreads()):
+        for address in set(starting) - set(free_workers(client)):
             hosts.pop(address).release()
     for address, host in list(hosts.items()):
         if host.status == "error" and isinstance(error := host.exception(), ImportError):
@@ -84,14 +84,19 @@ async def _exchange(client: Any, messages: Mapping[Connection, bytes]) -> dict[C
 
 
 async def _ask(client: Any, connection: Connection, message: bytes) -> Any:
+    """The one use of Dask's private `actor_execute`. A paused worker answers it too."""
     call = {
+        "op": "actor_execute",
         "actor": connection.host.key,
         "function": "run",
         "args": [distributed.protocol.to_serialize(message)],
     }
     try:
         if connection.is_direct:
-            return await client.rpc(connection.address).actor_execute(**call)
-        return await client.scheduler.proxy(worker=connection.address, msg={"op": "actor_execute", **call})
-    except (OSError, KeyError):  # the worker is gone, or has restarted without the host
-        return None
+            return await getattr(client.rpc(connection.address), call.pop("op"))(**call)
+        return await client.scheduler.proxy(worker=connection.address, msg=call)
+    except Exception as error:
+        # The worker is gone, or has restarted without the host. The scheduler relays that KeyError as text.
+        if isinstance(error, OSError) or connection.host.key in str(error):
+            return None
+        raise

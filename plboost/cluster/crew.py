@@ -11,7 +11,7 @@ from typing import Any
 
 from plboost.cluster.connections import Connection, exchange, open_connections
 from plboost.cluster.host import TABLE, Message, removal
-from plboost.cluster.workers import POLL_SECONDS, kept_dying, pickled, worker_threads
+from plboost.cluster.workers import POLL_SECONDS, free_workers, kept_dying, pickled, worker_threads
 from plboost.errors import PlboostError
 
 _ATTEMPTS = 4
@@ -133,7 +133,9 @@ class Crew:
 
     def _new_workers(self) -> list[str]:
         connected = {connection.address for connection in self._pieces_of}
-        return [address for address in worker_threads(self._client) if address not in connected]
+        # Workers that hold pieces go on answering while paused, so wait only if there are none.
+        found = (free_workers if connected else worker_threads)(self._client)
+        return [address for address in found if address not in connected]
 
     def _wait_for_replacement(self) -> None:
         deadline = time.monotonic() + WAIT_FOR_REPLACEMENT_SECONDS

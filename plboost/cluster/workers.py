@@ -1,5 +1,6 @@
 """Finding a cluster's workers, and running plain tasks on them."""
 
+import logging
 import pickle
 import time
 from collections.abc import Callable, Generator, Sequence
@@ -21,6 +22,8 @@ WAIT_FOR_A_WORKER_SECONDS = 300.0
 POLL_SECONDS = 0.05
 _TASKS_PER_THREAD = 2
 
+_log = logging.getLogger("plboost")
+
 
 def pickled(value: object) -> bytes:
     return bytes(_cloudpickle.dumps(value, protocol=5))
@@ -36,16 +39,28 @@ def require_client(client: Any) -> None:
         raise PlboostError("`client` must be open and not asynchronous. Make one with Client(address).")
 
 
+def free_workers(client: Any) -> dict[str, int]:
+    """The thread count of each worker that takes tasks, by address. One that is paused for memory takes none."""
+    return dict(sorted(client.sync(client.scheduler.ncores_running).items()))
+
+
 def worker_threads(client: Any) -> dict[str, int]:
-    """The thread count of each worker, by address, once there is a worker."""
-    deadline = time.monotonic() + WAIT_FOR_A_WORKER_SECONDS
-    while not (threads := client.nthreads()):
+    """The free workers, once there is one."""
+    deadline, warned = time.monotonic() + WAIT_FOR_A_WORKER_SECONDS, False
+    while not (threads := free_workers(client)):
+        are_paused = bool(client.nthreads())
         if time.monotonic() > deadline:
+            waited = f"for {WAIT_FOR_A_WORKER_SECONDS:g} seconds"
             raise PlboostError(
-                f"The cluster has had no worker for {WAIT_FOR_A_WORKER_SECONDS:g} seconds. Start some."
+                f"Every worker has been paused {waited}, for lack of memory. Restart them, or give each more."
+                if are_paused
+                else f"The cluster has had no worker {waited}. Start some."
             )
+        if are_paused and not warned:
+            warned = True
+            _log.warning("Every worker is paused for lack of memory. Waiting for one to resume.")
         time.sleep(POLL_SECONDS)
-    return dict(sorted(threads.items()))
+    return threads
 
 
 def versions() -> str:
@@ -96,7 +111,7 @@ def run_tasks(
             for future in _some_finished(client, list(running)):
                 yield running.pop(future), _outcome(future)
     finally:
-        while client.status == "running" and not all(f.done() for f in running) and client.nthreads():
+        while client.status == "running" and not all(f.done() for f in running) and free_workers(client):
             time.sleep(POLL_SECONDS)
         for future in running:
             future.release()

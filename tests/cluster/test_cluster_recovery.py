@@ -1,10 +1,12 @@
 """Whatever dies during a fit, the model is the same to the last bit."""
 
 import os
+import pickle
 import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import count
 
 import polars as pl
@@ -12,6 +14,7 @@ import pytest
 from dask_cluster import (  # noqa: F401
     SMALL,
     alive_on_workers,
+    assert_fits_alike,
     client,
     eventually,
     files,
@@ -19,9 +22,10 @@ from dask_cluster import (  # noqa: F401
     started_cluster,
     worker_pids,
 )
+from distributed import Status
 
 import plboost as pb
-from plboost.cluster import connections, crew, table, workers
+from plboost.cluster import connections, crew, host, table, workers
 from plboost.cluster.shard import ClusterShard
 
 # ruff: noqa: F811
@@ -126,6 +130,74 @@ def test_a_cluster_with_no_workers_is_refused_in_the_end(files, monkeypatch):
     monkeypatch.setattr(workers, "WAIT_FOR_A_WORKER_SECONDS", 0.1)
     with started_cluster(0) as client, pytest.raises(pb.PlboostError, match="no worker"):
         fingerprint(client, files)
+
+
+def _set_status(status, dask_worker):
+    dask_worker.memory_manager.memory_pause_fraction = (
+        False  # or it resumes, as its memory is not really full
+    )
+    dask_worker.status = status
+
+
+@pytest.fixture
+def pause(client):
+    """Pause the first workers, as their memory monitors would."""
+
+    def leave_running(count):
+        addresses = sorted(client.nthreads())
+        for position, address in enumerate(addresses):
+            client.run(_set_status, Status.running if position < count else Status.paused, workers=[address])
+        assert eventually(lambda: list(workers.free_workers(client)) == addresses[:count])
+
+    yield lambda count: leave_running(2 - count)
+    leave_running(2)
+
+
+def test_the_others_work_while_one_is_paused_for_memory(client, files, pause, tmp_path):
+    pause(1)
+    model = assert_fits_alike(client, files)
+    assert model.score(files, tmp_path / "scores.parquet", client=client).rows == policies().height
+
+
+def test_a_worker_that_pauses_before_its_host_starts_is_passed_over(client, pause):
+    pause(1)
+    opened = connections.open_connections(client, client.nthreads())
+    assert [connection.address for connection in opened] == list(workers.free_workers(client))
+
+
+def test_a_fit_goes_on_when_its_own_rows_pause_every_worker(client, files, pause, monkeypatch):
+    monkeypatch.setattr(crew, "LOOK_FOR_NEW_WORKERS_SECONDS", 0)
+    monkeypatch.setattr(workers, "WAIT_FOR_A_WORKER_SECONDS", 0.1)
+    expected = fingerprint(client, files)
+    left = before_calls(monkeypatch, "histograms", {2: lambda: pause(2)})
+    assert fingerprint(client, files) == expected
+    assert not left
+
+
+def test_a_cluster_that_stays_paused_is_refused(client, files, pause, monkeypatch, caplog):
+    monkeypatch.setattr(workers, "WAIT_FOR_A_WORKER_SECONDS", 0.5)
+    pause(2)
+    with pytest.raises(pb.PlboostError, match=r"paused .* lack of memory"):
+        fingerprint(client, files)
+    assert "Waiting for one to resume" in caplog.text
+
+
+@pytest.mark.parametrize("is_direct", [True, False])
+def test_dasks_private_actor_call_answers_raises_and_loses_as_we_expect(client, is_direct):
+    (opened,) = connections.open_connections(client, list(client.nthreads())[:1])
+    connection = replace(opened, is_direct=is_direct)
+
+    def ask(function, text):
+        script = [host.creation(host.TABLE, str, text), host.command(host.TABLE, function)]
+        return connections.exchange(
+            client, {connection: workers.pickled(host.Message({0: script}, None, []))}
+        )
+
+    assert pickle.loads(ask(int, "7")[connection]) == {0: 7}
+    with pytest.raises(ValueError, match="seven"):
+        ask(int, "seven")
+    connection.host.release()
+    assert eventually(lambda: ask(int, "7") == {})
 
 
 KILLED_DRIVER = """
