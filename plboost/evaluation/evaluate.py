@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from plboost.data.batches import batches
@@ -11,10 +10,12 @@ from plboost.data.roles import Roles
 from plboost.data.schema import column, require_columns
 from plboost.data.targets import Audit
 from plboost.errors import PlboostError
+from plboost.evaluation.judged import predicted_quantiles
 from plboost.io.sources import open_source
 from plboost.io.storage.locations import StorageOptions
 from plboost.losses.base import Loss
 from plboost.losses.catalogue import loss_per_output, rebuild_loss
+from plboost.losses.outputs import Quantiles
 from plboost.losses.regression import AbsoluteError, Huber, Quantile
 from plboost.record import Record
 from plboost.scoring.scorer import Scorer
@@ -55,10 +56,9 @@ def outcomes(scorer: Scorer, record: Record, batch: pl.DataFrame) -> list[pl.Dat
     """For each output: the target `y`, the weight `w` and the raw prediction `f`, quantiles put in order."""
     weight = pl.lit(1.0) if record.weight is None else column(record.weight).cast(pl.Float64)
     known = batch.select(y=column(record.target).cast(pl.Float64), w=weight)
-    raw = scorer.raw(batch)
-    return [
-        known.with_columns(f=pl.Series(values)) for values in (np.sort(raw, axis=0) if len(raw) > 1 else raw)
-    ]
+    raw, outputs = scorer.raw(batch), scorer.booster.outputs
+    raw = predicted_quantiles(outputs, raw) if isinstance(outputs, Quantiles) else raw
+    return [known.with_columns(f=pl.Series(values)) for values in raw]
 
 
 def final_losses(record: Record) -> Sequence[Loss | None]:
@@ -96,8 +96,8 @@ def evaluate(
 
     totals = pl.concat(partial_sums).lazy().group_by(groups).sum().sort(groups, nulls_last=True)
     metrics = _metrics(list(_terms(y, prediction, losses[0])), weighted=record.weight is not None)
-    if booster.quantiles is not None:
-        metrics = {"quantile": pl.lit(pl.Series(booster.quantiles)).gather(pl.col("output"))} | metrics
+    if isinstance(booster.outputs, Quantiles):
+        metrics = {"quantile": pl.lit(pl.Series(booster.outputs.levels)).gather(pl.col("output"))} | metrics
     if clashes := [key for key in keys if key in metrics]:
         raise PlboostError(f"`by` column {clashes[0]!r} has the name of a metric. Rename it.")
     named = {key: pl.col(group) for key, group in zip(keys, groups, strict=False)} | metrics

@@ -1,0 +1,170 @@
+"""What is gathered from batches of rows, for metrics to be worked out from.
+
+Sums are NumPy's, in an order that the rows alone decide, so no result depends on the number of threads.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import polars as pl
+
+from plboost.evaluation.judged import Judged
+from plboost.evaluation.sorter import Sorter
+from plboost.losses.links import SOFTMAX
+from plboost.runtime.arrays import Array, Floats, Ints
+
+
+class Tally(Protocol):
+    def add(self, rows: Judged) -> None: ...
+
+    def result(self) -> Array:
+        """With an entry, or a row, for each part. It is asked for once."""
+
+
+class Sums:
+    """The weighted sum of a term."""
+
+    def __init__(self, term: Callable[[Judged], Array | float]) -> None:
+        self._term, self._sums = term, np.zeros(0)
+
+    def add(self, rows: Judged) -> None:
+        terms = self._term(rows) * rows.weight
+        self._sums = added(self._sums, rows.part, terms, rows.parts)
+
+    def result(self) -> Floats:
+        return self._sums
+
+
+class ClassWeights:
+    """[part, class]: the weight of the rows in each class. A target between 0 and 1 is shared by two."""
+
+    def __init__(self) -> None:
+        self._sums, self._classes = np.zeros(0), 2
+
+    def add(self, rows: Judged) -> None:
+        self._classes = max(len(rows.raw), 2)
+        shares = [(0, 1 - rows.y), (1, rows.y)] if len(rows.raw) == 1 else [(rows.codes, 1.0)]
+        for code, share in shares:
+            cell = rows.part_of_row * self._classes + code
+            self._sums = added(self._sums, cell, share * rows.weight, rows.parts * self._classes)
+
+    def result(self) -> Floats:
+        return self._sums.reshape(-1, self._classes)
+
+
+class Steps(NamedTuple):
+    """Distinct scores, from high to low within each curve, with the sums of their rows."""
+
+    curve: Ints
+    score: Floats
+    found: Floats  # the weighted target
+    size: Floats  # the weight, times any exposure
+    found_so_far: Floats
+    size_so_far: Floats
+
+
+class Curves:
+    """Rows in the order of their predictions: a curve for each part and, beyond two classes, each class."""
+
+    def __init__(self) -> None:
+        self._sorter = Sorter("curve", "rank", condense=_ties_merged)
+        self._shape = (0, 0)
+
+    def add(self, rows: Judged) -> None:
+        if rows.outputs.link == SOFTMAX:
+            codes = range(len(rows.raw)) if len(rows.raw) > 2 else [1]
+            self._shape = (rows.parts, len(codes))
+            for place, code in enumerate(codes):
+                curve = rows.part_of_row * len(codes) + place
+                self.add_scores(curve, rows.chances[code], rows.weight * (rows.codes == code), rows.weight)
+        else:
+            self._shape = (rows.parts, 1)
+            self.add_scores(rows.part_of_row, rows.rate, rows.weight * rows.y, rows.weight * rows.exposure)
+
+    def add_scores(self, curve: Ints, score: Floats, found: Floats, size: Floats) -> None:
+        self._sorter.add(pl.DataFrame({"curve": curve, "rank": -score, "found": found, "size": size}))
+
+    def steps(self) -> Iterator[Steps]:
+        last_curve, reached = -1, [0.0, 0.0]
+        for piece in self._sorter.pieces():
+            curve, rank, found, size = (column.to_numpy() for column in piece)
+            if curve[0] == curve[-1]:
+                so_far = [found.cumsum(), size.cumsum()]
+            else:
+                sums = piece.lazy().select(pl.col("found", "size").cum_sum().over("curve"))
+                so_far = [column.to_numpy(writable=True) for column in sums.collect(engine="in-memory")]
+            for values, before in zip(so_far, reached, strict=True):
+                values[curve == last_curve] += before
+            last_curve, reached = curve[-1], [values[-1] for values in so_far]
+            yield Steps(curve, -rank, found, size, *so_far)
+
+    def result(self) -> Floats:
+        """[area, part, curve], for the areas under the ROC, precision-recall and gains curves."""
+        count = self._shape[0] * self._shape[1]
+        sums = np.zeros((6, count))
+        for step in self.steps():
+            # Rows that tie have half of each other before them.
+            found_before, missed = step.found_so_far - step.found / 2, step.size - step.found
+            precision = step.found_so_far / step.size_so_far
+            terms = step.found, step.size, missed
+            terms += missed * found_before, step.found * precision, step.size * found_before  # type: ignore[assignment]
+            first, last = step.curve[0], step.curve[-1]
+            sums[:, first : last + 1] += [np.bincount(step.curve - first, term) for term in terms]
+        found, size, missed, roc, precise, gains = sums.reshape(6, *self._shape)
+        return np.array([roc / (found * missed), precise / found, gains / (found * size)])
+
+
+class Queries:
+    """NDCG at `depth`, averaged over the queries that have a relevant row, each with its rows' mean weight."""
+
+    def __init__(self, depth: int) -> None:
+        self._depth, self._parts, self._sorter = depth, 0, Sorter("query")
+
+    def add(self, rows: Judged) -> None:
+        self._parts = rows.parts
+        known = {"query": rows.query, "part": rows.part_of_row, "y": rows.y, "weight": rows.weight}
+        self._sorter.add(pl.DataFrame(known | {"score": rows.raw[0]}))
+
+    def result(self) -> Floats:
+        scores, weights = np.zeros(0), np.zeros(0)
+        for piece in self._sorter.pieces():
+            rows = piece.sort("query", "part", "score", descending=[False, False, True], maintain_order=True)
+            name, part, y, weight, score = (column.to_numpy() for column in rows)
+            starts = _run_starts(name, part)
+            sizes = np.diff(starts, append=len(y))
+            query, place = np.repeat(np.arange(len(starts)), sizes), np.arange(len(y)) - starts.repeat(sizes)
+            discount = (place < self._depth) / np.log2(place + 2)
+            # 2^y - 1, scaled for each query so that no grade overflows.
+            best = np.maximum.reduceat(y, starts)[query]
+            gain = np.exp2(y - best) - np.exp2(-best)
+            ideal = np.add.reduceat(gain[np.lexsort((-gain, query))] * discount, starts)
+            # Rows that tie share their places equally, as they would on average in a random order.
+            ties = _run_starts(query, score)
+            shared = np.add.reduceat(discount, ties) / np.diff(ties, append=len(y))
+            found = np.bincount(query[ties], np.add.reduceat(gain, ties) * shared)
+            counts = ideal > 0
+            part, weight = part[starts][counts], (np.add.reduceat(weight, starts) / sizes)[counts]
+            scores = added(scores, part, weight * found[counts] / ideal[counts], self._parts)
+            weights = added(weights, part, weight, self._parts)
+        return scores / weights
+
+
+def added(sums: Floats, cell: Ints | None, terms: Floats, cells: int) -> Floats:
+    """`sums`, grown to `cells`, with each term added to its cell. Without `cell` there is only one."""
+    more = terms.sum(keepdims=True) if cell is None else np.bincount(cell, terms, cells).astype(np.float64)
+    more[: len(sums)] += sums
+    return more
+
+
+def _run_starts(major: Array, minor: Array) -> Ints:
+    return np.flatnonzero(np.r_[True, (major[1:] != major[:-1]) | (minor[1:] != minor[:-1])])
+
+
+def _ties_merged(rows: pl.DataFrame) -> pl.DataFrame:
+    curve, rank, found, size = (column.to_numpy() for column in rows)
+    starts = _run_starts(curve, rank)
+    if len(starts) == rows.height:
+        return rows
+    merged = curve[starts], rank[starts], np.add.reduceat(found, starts), np.add.reduceat(size, starts)
+    return pl.DataFrame(dict(zip(rows.columns, merged, strict=True)))
