@@ -2,9 +2,8 @@
 
 import argparse
 
-import polars as pl
-
 from plboost.cli.source_flags import add_source_flags, source_from, storage_options_from
+from plboost.cli.tables import print_table
 from plboost.model import load
 
 
@@ -22,12 +21,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     model = load(args.model, storage_options=storage_options_from(args))
     metrics = model.evaluate(source_from(args, args.data), by=args.by, weighted=not args.unweighted)
-    with pl.Config(
-        tbl_rows=-1,
-        tbl_cols=-1,
-        tbl_width_chars=-1,
-        tbl_formatting="ASCII_MARKDOWN",
-        tbl_hide_dataframe_shape=True,
-        tbl_hide_column_data_types=True,
-    ):
-        print(metrics.write_json() if args.json else metrics)
+    print_table(metrics, args.json, labels=metrics.columns.index("rows"))

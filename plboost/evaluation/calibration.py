@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from plboost.errors import PlboostError
-from plboost.evaluation.evaluate import final_losses, labelled_batches
+from plboost.evaluation.labelled import final_losses, judged, labelled_batches
 from plboost.evaluation.levels import adjustments
 from plboost.io.storage.locations import StorageOptions
 from plboost.losses.outputs import Quantiles
@@ -34,9 +34,10 @@ def calibrate(
         scale: Any = 1.0
         if trend is not None and trend.multiplies and not isinstance(outputs, Quantiles):
             scale = batch.select(trend.level().exp()).to_series().to_numpy()  # it multiplies the start too
-        targets.append(batch[record.target].cast(float).to_numpy() / scale)
-        raws.append(scorer.raw(batch) / scale)
-        weights.append(np.ones(batch.height) if record.weight is None else batch[record.weight].cast(float))
+        rows = judged(scorer, record, batch)
+        targets.append(rows.y / scale)
+        raws.append(rows.raw / scale)
+        weights.append(rows.weight)
     y, monotone = np.concatenate(targets), any((record.options.get("monotone") or {}).values())
     moves = adjustments(levels, np.concatenate(raws, axis=1), y, np.concatenate(weights), monotone=monotone)
     if isinstance(outputs, Quantiles):

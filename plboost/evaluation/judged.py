@@ -42,8 +42,24 @@ class Judged:
         pairs = zip(loss_per_output(self.loss), predicted_quantiles(self.outputs, self.raw), strict=True)
         return [replace(self, outputs=Outputs(IDENTITY), loss=loss, raw=raw[None]) for loss, raw in pairs]
 
+    def of_class(self, code: int) -> "Judged":
+        """One class against the rest, as a model that predicts its probability."""
+        if self.outputs.link == SOFTMAX:
+            y, chance = (self.codes == code).astype(np.float64), self.chances[code]
+        else:
+            y, chance = (self.y, self.prediction) if code else (1 - self.y, 1 - self.prediction)
+        return replace(self, outputs=Outputs(IDENTITY), loss=None, y=y, raw=chance[None])
+
     def centre(self, name: str, values: Floats) -> float:
-        return self.centres.setdefault(name, float(np.median(values)))
+        if name not in self.centres:
+            self.centres[name] = float(np.median(values[:: len(values) // 100 + 1]))
+        return self.centres[name]
+
+    @property
+    def class_shares(self) -> list[tuple[Ints | int, Floats]]:
+        """Class codes, each with the share of every row that it has. A target between 0 and 1 is in two."""
+        is_binary = self.outputs.link != SOFTMAX
+        return [(0, 1 - self.y), (1, self.y)] if is_binary else [(self.codes, np.ones(len(self.y)))]
 
     @cached_property
     def part_of_row(self) -> Ints:

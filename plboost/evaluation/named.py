@@ -75,6 +75,7 @@ def _variance(centred: Floats, squares: Floats, weight: Floats) -> Floats:
 
 
 WEIGHT = _sums(lambda rows: 1.0)
+EXPOSURE = _sums(lambda rows: rows.exposure)
 _TARGET, _PREDICTION = _sums(lambda rows: rows.y), _sums(lambda rows: rows.prediction)
 _SQUARES = _sums(lambda rows: rows.residual**2)
 _SPREAD = (_sums(_centred), _sums(lambda rows: _centred(rows) ** 2), WEIGHT)

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import IO
 
 import polars as pl
 
@@ -42,10 +42,10 @@ class Sorter:
             blocks = pl.concat(self._blocks).sort(self._keys, maintain_order=True)
             waiting: list[pl.DataFrame] = []
             rows, enough = 0, RUN_ROWS
-            for *first, start, size in blocks.iter_rows():
+            for index, (start, size) in enumerate(blocks.select("start", "size").iter_rows()):
                 if rows >= enough:
                     ordered = self._sorted(waiting)
-                    complete = ordered.select(self._is_before(first).sum()).item()
+                    complete = ordered.select(self._is_before(blocks[index]).sum()).item()
                     if complete:
                         yield ordered[:complete]
                     waiting, rows = [ordered[complete:]], 0
@@ -75,8 +75,9 @@ class Sorter:
         firsts = run.select(self._keys).gather_every(BLOCK_ROWS)
         self._blocks.append(firsts.with_columns(start=pl.Series(starts), size=pl.Series(sizes)))
 
-    def _is_before(self, keys: list[Any]) -> pl.Expr:
+    def _is_before(self, first: pl.DataFrame) -> pl.Expr:
         is_before = pl.lit(False)
-        for name, key in reversed(list(zip(self._keys, keys, strict=True))):
+        for name in reversed(self._keys):
+            key = pl.lit(first[name]).first()  # a Python value would lose its exact dtype
             is_before = (pl.col(name) < key) | ((pl.col(name) == key) & is_before)
         return is_before

@@ -44,8 +44,7 @@ class ClassWeights:
 
     def add(self, rows: Judged) -> None:
         self._classes = max(len(rows.raw), 2)
-        shares = [(0, 1 - rows.y), (1, rows.y)] if len(rows.raw) == 1 else [(rows.codes, 1.0)]
-        for code, share in shares:
+        for code, share in rows.class_shares:
             cell = rows.part_of_row * self._classes + code
             self._sums = added(self._sums, cell, share * rows.weight, rows.parts * self._classes)
 
@@ -72,18 +71,14 @@ class Curves:
         self._shape = (0, 0)
 
     def add(self, rows: Judged) -> None:
-        if rows.outputs.link == SOFTMAX:
-            codes = range(len(rows.raw)) if len(rows.raw) > 2 else [1]
-            self._shape = (rows.parts, len(codes))
-            for place, code in enumerate(codes):
-                curve = rows.part_of_row * len(codes) + place
-                self.add_scores(curve, rows.chances[code], rows.weight * (rows.codes == code), rows.weight)
-        else:
-            self._shape = (rows.parts, 1)
-            self.add_scores(rows.part_of_row, rows.rate, rows.weight * rows.y, rows.weight * rows.exposure)
-
-    def add_scores(self, curve: Ints, score: Floats, found: Floats, size: Floats) -> None:
-        self._sorter.add(pl.DataFrame({"curve": curve, "rank": -score, "found": found, "size": size}))
+        codes = range(len(rows.raw)) if len(rows.raw) > 2 else [1]
+        self._shape = (rows.parts, len(codes))
+        for place, code in enumerate(codes):
+            one = rows.of_class(code) if rows.outputs.link == SOFTMAX else rows
+            keys = {"curve": rows.part_of_row * len(codes) + place, "rank": -one.rate}
+            self._sorter.add(
+                pl.DataFrame(keys | {"found": one.weight * one.y, "size": one.weight * rows.exposure})
+            )
 
     def steps(self) -> Iterator[Steps]:
         last_curve, reached = -1, [0.0, 0.0]
@@ -100,19 +95,23 @@ class Curves:
             yield Steps(curve, -rank, found, size, *so_far)
 
     def result(self) -> Floats:
-        """[area, part, curve], for the areas under the ROC, precision-recall and gains curves."""
-        count = self._shape[0] * self._shape[1]
-        sums = np.zeros((6, count))
-        for step in self.steps():
-            # Rows that tie have half of each other before them.
-            found_before, missed = step.found_so_far - step.found / 2, step.size - step.found
-            precision = step.found_so_far / step.size_so_far
-            terms = step.found, step.size, missed
-            terms += missed * found_before, step.found * precision, step.size * found_before  # type: ignore[assignment]
-            first, last = step.curve[0], step.curve[-1]
-            sums[:, first : last + 1] += [np.bincount(step.curve - first, term) for term in terms]
-        found, size, missed, roc, precise, gains = sums.reshape(6, *self._shape)
-        return np.array([roc / (found * missed), precise / found, gains / (found * size)])
+        """[area, part, curve], as `areas` gives them."""
+        return areas(self.steps(), self._shape[0] * self._shape[1]).reshape(-1, *self._shape)
+
+
+def areas(steps: Iterator[Steps], curves: int) -> Floats:
+    """[area, curve]: those under the ROC, precision-recall and gains curves."""
+    sums = np.zeros((6, curves))
+    for step in steps:
+        # Rows that tie have half of each other before them.
+        found_before, missed = step.found_so_far - step.found / 2, step.size - step.found
+        precision = step.found_so_far / step.size_so_far
+        strips = missed * found_before, step.found * precision, step.size * found_before
+        first, last = step.curve[0], step.curve[-1]
+        terms = (step.found, step.size, missed, *strips)
+        sums[:, first : last + 1] += [np.bincount(step.curve - first, term) for term in terms]
+    found, size, missed, roc, precise, gains = sums
+    return np.array([roc / (found * missed), precise / found, gains / (found * size)])
 
 
 class Queries:

@@ -1,0 +1,130 @@
+"""Streaming data that holds the target, and setting it beside a model's outputs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from plboost.data.batches import batches
+from plboost.data.roles import Roles
+from plboost.data.schema import column, require_columns, unnamed
+from plboost.data.targets import Audit
+from plboost.evaluation.judged import Judged
+from plboost.evaluation.metrics import Meter
+from plboost.evaluation.named import NDCG_DEPTH, is_ranking, ndcg
+from plboost.io.sources import open_source
+from plboost.io.storage.locations import StorageOptions
+from plboost.losses.base import Loss
+from plboost.losses.catalogue import loss_per_output, rebuild_loss
+from plboost.losses.likelihood import LogLoss
+from plboost.losses.links import LOG, LOGIT, SOFTMAX
+from plboost.losses.outputs import Classes
+from plboost.losses.regression import AbsoluteError, Huber
+from plboost.record import Record
+from plboost.runtime.arrays import Floats
+from plboost.scoring.scorer import Scorer
+
+
+def labelled_roles(scorer: Scorer, record: Record) -> Roles:
+    return Roles(scorer.booster.features, record.target, record.weight, scorer.booster.offset)
+
+
+def labelled_batches(
+    scorer: Scorer,
+    record: Record,
+    data: Any,
+    *,
+    keep: Sequence[str] = (),
+    add: Mapping[str, pl.Expr] | None = None,
+    storage_options: StorageOptions = None,
+) -> Iterator[pl.DataFrame]:
+    """Batches with the columns that the model reads, the target and weight, `keep`, and those that `add` computes.
+
+    Rows of zero weight are left out. Bad targets and weights are refused after the last batch, with their count.
+    """
+    roles, loss = labelled_roles(scorer, record), rebuild_loss(record.loss)
+    source = open_source(data, storage_options=storage_options, dtypes=roles.dtypes)
+    audit, rows, add = Audit({}), 0, add or {}
+    with source.reading():
+        schema = source.frame.collect_schema()
+        roles.check_present(schema)
+        scorer.check(schema)
+        require_columns(keep, schema, "`keep`")
+        frame = source.frame.with_columns(values.alias(name) for name, values in add.items())
+        exposure = [scorer.booster.exposure] if scorer.booster.exposure else []
+        for batch in batches(roles.read(frame, [*keep, *add, *exposure])):
+            audit, rows = audit.merged(Audit.of(batch, roles, loss)), rows + batch.height
+            if batch.height and not any(audit.faults.values()):
+                yield batch
+    audit.require_clean(rows, roles, loss, "data")
+
+
+def final_loss(record: Record) -> Loss | None:
+    """The loss with an adaptive delta fixed at its last value. None for a user's own."""
+    if isinstance(loss := rebuild_loss(record.loss), Huber) and loss.delta is None:
+        delta = record.history["delta"].last()
+        return Huber(delta=delta) if isinstance(delta, float) and delta > 0 else AbsoluteError()
+    return loss
+
+
+def final_losses(record: Record) -> Sequence[Loss | None]:
+    """`final_loss` for each quantile of a set. Any other model has one."""
+    return [None] if (loss := final_loss(record)) is None else loss_per_output(loss)
+
+
+def judged(scorer: Scorer, record: Record, batch: pl.DataFrame, raw: Floats | None = None) -> Judged:
+    """One of `labelled_batches`, beside the model's raw outputs or those given."""
+    outputs, loss = scorer.booster.outputs, final_loss(record)
+    y = unnamed(batch[record.target])
+    if isinstance(outputs, Classes):
+        y = y.cast(pl.String).cast(pl.Enum(outputs.classes)).to_physical()
+    offset = scorer.offset(batch) if outputs.link == LOG else None
+    return Judged(
+        outputs,
+        loss,
+        floats(y),
+        scorer.raw(batch) if raw is None else raw,
+        np.ones(batch.height) if record.weight is None else floats(batch[record.weight]),
+        offset if isinstance(offset, np.ndarray) else None,
+        batch.select(column(str(record.group)).hash()).to_series().to_numpy() if is_ranking(loss) else None,
+    )
+
+
+def floats(values: pl.Series) -> Floats:
+    return unnamed(values).cast(pl.Float64).to_numpy()
+
+
+def outcomes(scorer: Scorer, record: Record, batch: pl.DataFrame) -> list[pl.DataFrame]:
+    """For each output: the target `y`, the weight `w`, and `f`, which the link turns into the prediction.
+
+    With softmax, `y` is 1 on the rows of that class, and `f` the log of its probability.
+    """
+    rows = judged(scorer, record, batch)
+    pairs = [(each.y, each.raw[0]) for each in rows.each_quantile()]
+    if rows.outputs.link == SOFTMAX:
+        pairs = [((rows.y == code) * 1.0, f) for code, f in enumerate(rows.log_chances)]
+    return [pl.DataFrame({"y": y, "w": rows.weight, "f": f}) for y, f in pairs]
+
+
+def row_losses(scorer: Scorer, record: Record, batch: pl.DataFrame, raw: Floats) -> Floats:
+    """Unweighted, and averaged over a quantile set. Log loss or squared error stands in for a user's own."""
+    return _row_losses(judged(scorer, record, batch, raw))
+
+
+def _row_losses(rows: Judged) -> Floats:
+    if rows.loss is not None or rows.outputs.link == SOFTMAX:
+        return np.asarray(np.mean([each.losses for each in rows.each_quantile()], axis=0))
+    if rows.outputs.link == LOGIT:
+        return Judged(rows.outputs, LogLoss(), rows.y, rows.raw, rows.weight).losses
+    return rows.residual**2
+
+
+def mean_loss(scorer: Scorer, record: Record, batch: pl.DataFrame, raw: Floats) -> float:
+    """The weighted mean of `row_losses` or, for ranking, 1 - NDCG."""
+    rows = judged(scorer, record, batch, raw)
+    if not is_ranking(rows.loss):
+        return float(np.average(_row_losses(rows), weights=rows.weight))
+    meter = Meter([ndcg(NDCG_DEPTH)])
+    meter.add(rows)
+    return 1 - float(meter.values()["ndcg"][0])
