@@ -2,14 +2,17 @@
 
 from plboost.errors import PlboostError
 from plboost.evaluation.cross_validation import CrossValidation, cross_validate
+from plboost.evaluation.metrics import Metric
 from plboost.fitting import fit
 from plboost.io.sources import Source, scan
 from plboost.jobs.report import ScoreReport
 from plboost.losses.base import AllRows, LeafRows, Loss
 from plboost.losses.likelihood import Gamma, LogLoss, Poisson, Tweedie
 from plboost.losses.regression import AbsoluteError, Huber, Quantile, SquaredError
+from plboost.losses.softmax import Ranking, Softmax
 from plboost.model import Model, load
 from plboost.runtime.version import __version__
+from plboost.training.round import Round
 
 __all__ = [
     "AbsoluteError",
@@ -20,11 +23,15 @@ __all__ = [
     "LeafRows",
     "LogLoss",
     "Loss",
+    "Metric",
     "Model",
     "PlboostError",
     "Poisson",
     "Quantile",
+    "Ranking",
+    "Round",
     "ScoreReport",
+    "Softmax",
     "Source",
     "SquaredError",
     "Tweedie",

@@ -2,7 +2,7 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from types import ModuleType
 
@@ -13,8 +13,14 @@ class PlboostError(ValueError):
     """A refusal. The message names the column, option or file, and the fix."""
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `known`, or else lists them."""
+def suggest(name: str, known: Iterable[str], elsewhere: Mapping[str, str] | None = None) -> str:
+    """A sentence that offers the nearest of `known`, or else lists them.
+
+    `elsewhere` gives, for some known names, those that other libraries use, separated by spaces.
+    """
+    for ours, theirs in (elsewhere or {}).items():
+        if str(name).casefold() in theirs.split():
+            return f"In plboost it is {ours!r}."
     names = list(known)
     by_folded = {candidate.casefold(): candidate for candidate in names}
     if near := difflib.get_close_matches(str(name).casefold(), by_folded, n=1):
@@ -39,5 +45,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise PlboostError(
-            f"This needs the package {module!r}. Install it with: pip install 'plboost[{extra}]'"
+            f"This needs the package {module!r}. In a clone of plboost, run: pip install '.[{extra}]'"
         ) from error

@@ -1,6 +1,6 @@
 """The fitted model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +10,9 @@ import polars as pl
 
 from plboost.errors import import_extra, require_whole
 from plboost.evaluation import calibration
+from plboost.evaluation.drift import By, drift
 from plboost.evaluation.evaluate import evaluate
+from plboost.evaluation.watch import without_predictions
 from plboost.explain.contributions import Explainer
 from plboost.explain.dependence import AVERAGED_ROWS, Grid, partial_dependence
 from plboost.explain.importance import PERMUTED_ROWS, REPEATS, importance
@@ -23,12 +25,12 @@ from plboost.io.storage.files import read_bytes, write_bytes
 from plboost.io.storage.locations import PathLike, StorageOptions
 from plboost.losses.base import Loss
 from plboost.losses.catalogue import rebuild_loss
-from plboost.losses.outputs import Classes, Quantiles
+from plboost.losses.outputs import PREDICTION, Classes, Output, Quantiles
 from plboost.record import Record
 from plboost.scoring.reading import scoring_batches
 from plboost.scoring.scorer import Scorer
 from plboost.trees import model_file
-from plboost.trees.booster import PREDICTION, Booster
+from plboost.trees.booster import Booster
 
 if TYPE_CHECKING:
     from plboost.convert.sql import Dialect
@@ -91,8 +93,21 @@ class Model:
 
     @property
     def options(self) -> dict[str, Any]:
-        """The options of its latest fit, those that plboost chose included."""
-        return deepcopy(self.record.options)
+        """The options of its latest fit, those that plboost chose included. Given to `pb.fit`, they repeat it."""
+        booster, record = self.booster, self.record
+        columns = {
+            "features": self.features,
+            "weight": (record.computed or {}).get(record.weight or "", record.weight),
+        }
+        columns |= {
+            "offset": booster.offset,
+            "exposure": booster.exposure,
+            "group": record.group,
+            "time": record.time,
+        }
+        loss = record.loss["name"] if len(record.loss) == 1 else dict(record.loss)
+        recorded = {name: value for name, value in record.options.items() if name != "calibration_rows"}
+        return columns | {"loss": loss} | deepcopy(recorded)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -112,33 +127,56 @@ class Model:
         booster = self.booster.first(require_whole("n_trees", n_trees, 0, self.n_trees))
         history = self.record.history.filter(pl.col("round") <= n_trees)
         return Model(
-            booster, replace(self.record, history=history, options=self.options | {"n_estimators": n_trees})
+            booster,
+            replace(
+                self.record,
+                history=history,
+                options=self.record.options | {"n_estimators": n_trees},
+                profile=without_predictions(self.record.profile, booster),
+            ),
         )
 
-    def expr(self, native: bool = False, *, n_trees: int | None = None) -> pl.Expr:
+    def expr(
+        self, native: bool = False, *, n_trees: int | None = None, output: Output = "prediction"
+    ) -> pl.Expr:
         """An elementwise expression named "prediction", for eager and lazy frames alike.
 
-        With `native=True` it is built of plain Polars operations: slower, but free of any Python callback.
+        Args:
+            native: Build it of plain Polars operations: slower, but free of any Python callback.
+            n_trees: Use only the first rounds.
+            output: "prediction" is on the target's scale, and a struct for classes and quantile sets. "raw" is
+                before the link, and "class" is the likeliest label.
         """
         if n_trees is not None:
-            return self.truncate(n_trees).expr(native)
+            return self.truncate(n_trees).expr(native, output=output)
         if native:
             from plboost.convert.native import native_expr
 
             return native_expr(self.booster)
-        return self.scorer.expr()
+        return self.scorer.expr(output)
 
     def predict(
-        self, data: Any, *, n_trees: int | None = None, storage_options: StorageOptions = None
+        self,
+        data: Any,
+        *,
+        n_trees: int | None = None,
+        output: Output = "prediction",
+        storage_options: StorageOptions = None,
     ) -> pl.Series:
-        """A prediction for each row of anything that `pb.fit` takes, from all trees or the first `n_trees`."""
+        """A prediction for each row, in order.
+
+        Args:
+            data: Anything that `pb.fit` takes, or a dict of one row's values.
+            n_trees: Use only the first rounds.
+            output: As for `expr`.
+            storage_options: Settings and credentials for an object store.
+        """
         scorer = self.scorer if n_trees is None else self.truncate(n_trees).scorer
         if isinstance(data, pl.DataFrame):
-            return scorer.predict(data)
-        predictions = map(scorer.predict, scoring_batches(scorer, data, storage_options))
-        return pl.concat(
-            [pl.Series(PREDICTION, dtype=self.booster.prediction_dtype), *predictions], rechunk=True
-        )
+            return scorer.predict(data, output)
+        nothing = pl.Series(PREDICTION, dtype=self.booster.outputs.dtype(output))
+        frames = scoring_batches(scorer, data, storage_options)
+        return pl.concat([nothing, *(scorer.predict(frame, output) for frame in frames)], rechunk=True)
 
     def score(
         self,
@@ -177,6 +215,15 @@ class Model:
 
         return score_on_cluster(client, plan, source, destination, options)
 
+    def drift(self, data: Any, *, by: By = None, storage_options: StorageOptions = None) -> pl.DataFrame:
+        """A row for each feature and predicted value: its missing, unseen and out-of-range rows, and its `psi`.
+
+        `data` is anything that `predict` takes. `by` gives the figures for each group of these columns or
+        expressions, and `storage_options` open an object store. What needs a training profile is null for a
+        model that has none.
+        """
+        return drift(self.scorer, self.record.profile, data, by, storage_options)
+
     def to_sql(self, dialect: "Dialect") -> str:
         """One SQL expression for the prediction, in "duckdb", "spark" or "postgres"."""
         from plboost.convert.sql import to_sql
@@ -196,21 +243,28 @@ class Model:
         return evaluate(self.scorer, record, data, by, storage_options)
 
     def explain(
-        self, data: Any, *, quantile: float | None = None, storage_options: StorageOptions = None
+        self,
+        data: Any,
+        *,
+        quantile: float | None = None,
+        label: Any = None,
+        storage_options: StorageOptions = None,
     ) -> pl.DataFrame:
         """Exact TreeSHAP contributions: a column for each feature and "baseline", summing to the raw prediction.
 
-        The baseline includes the offset. For a quantile set each column is a struct, unless `quantile` picks one.
+        `data` is anything that `predict` takes, read with `storage_options`. The baseline includes the offset and
+        the log of the exposure, and the time column the trend. For a quantile set, or three classes or more, each
+        column is a struct with a field for each, unless `quantile` or `label` picks one.
         """
-        nothing = self._explainer.schema(quantile).to_frame()
+        nothing = self._explainer.schema(quantile, label).to_frame()
         frames = (
             [data] if isinstance(data, pl.DataFrame) else scoring_batches(self.scorer, data, storage_options)
         )
-        return pl.concat([nothing, *(self._explainer.explain(frame, quantile) for frame in frames)])
+        return pl.concat([nothing, *(self._explainer.explain(frame, quantile, label) for frame in frames)])
 
-    def explain_expr(self, *, quantile: float | None = None) -> pl.Expr:
+    def explain_expr(self, *, quantile: float | None = None, label: Any = None) -> pl.Expr:
         """The columns of `explain` as an elementwise expression: a struct named "contributions"."""
-        return self._explainer.expr(quantile)
+        return self._explainer.expr(quantile, label)
 
     def importance(
         self,
@@ -252,7 +306,7 @@ class Model:
 
     @property
     def plot(self) -> "Plots":
-        """Altair charts: `history`, `importance`, `partial_dependence`, `residuals`, `calibration` and `tree`."""
+        """Altair charts of its training, its fit to some data, and its explanations: see `help(model.plot)`."""
         import_extra("altair", "plot")
         from plboost.explain.plots import Plots
 
@@ -266,7 +320,10 @@ class Model:
         keep: str | Sequence[str] = (),
         storage_options: StorageOptions = None,
     ) -> None:
-        """Write one HTML page about the model on `data`. `keep` names columns that identify an outlying row."""
+        """Write one HTML page to `path` about the model on `data`, which holds the target.
+
+        It holds no row of the data, unless `keep` names columns: then it lists the worst rows, with those columns.
+        """
         for module in ("altair", "vl_convert"):
             import_extra(module, "plot")
         from plboost.explain.report import write_report
@@ -276,7 +333,14 @@ class Model:
     def calibrate(self, holdout: Any, *, storage_options: StorageOptions = None) -> "Model":
         """A model whose quantiles are moved to their nominal coverage, using rows that it was not trained on."""
         booster, rows = calibration.calibrate(self.scorer, self.record, holdout, storage_options)
-        return Model(booster, replace(self.record, options=self.options | {"calibration_rows": rows}))
+        return Model(
+            booster,
+            replace(
+                self.record,
+                options=self.record.options | {"calibration_rows": rows},
+                profile=without_predictions(self.record.profile, booster),
+            ),
+        )
 
     def save(self, path: PathLike, *, storage_options: StorageOptions = None) -> None:
         """Write one JSON file, atomically."""

@@ -1,6 +1,5 @@
 """What a model remembers of its training, beyond what scoring needs."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,17 +23,3 @@ class Record:
     profile: dict[str, Any] | None = None
     #: How the target or weight is computed, by its name, if it was given as an expression. This is never stored.
     computed: dict[str, pl.Expr] | None = None
-
-
-def history_frame(
-    output: int, rounds_before: int, rounds: int, *measures: Sequence[float | None]
-) -> pl.DataFrame:
-    """The history of one run, from a sequence for each of MEASURES. What is absent or not finite is null."""
-    columns = [[output] * rounds, range(rounds_before + 1, rounds_before + rounds + 1)]
-    padded = [[*values[:rounds], *[None] * (rounds - len(values))] for values in measures]
-    finite = [
-        [value if value is not None and value - value == 0 else None for value in values] for values in padded
-    ]
-    return pl.DataFrame(
-        dict(zip(HISTORY_SCHEMA, [*map(list, columns), *finite], strict=True)), HISTORY_SCHEMA
-    )

@@ -2,7 +2,8 @@
 
 import argparse
 import inspect
-from typing import Any
+import re
+from typing import Any, get_args
 
 from plboost.cli.model_output import add_model_output, check_model_output
 from plboost.cli.scheduler import add_scheduler_flag, client_from
@@ -10,42 +11,52 @@ from plboost.cli.source_flags import add_source_flags, source_from, storage_opti
 from plboost.errors import PlboostError
 from plboost.fitting import fit
 from plboost.losses.base import Loss
-from plboost.losses.catalogue import LOSSES
+from plboost.losses.catalogue import LOSSES, resolve_loss
 from plboost.model import load
 
-_PLAIN_OPTIONS: list[tuple[str, type, str]] = [
-    ("n_estimators", int, "how many trees; with --validation, the most (default: chosen by early stopping)"),
-    ("learning_rate", float, "the share of each tree that is added"),
-    ("max_depth", int, "from 0 to 16"),
-    ("max_leaf_nodes", int, "grow best gain first, to this many leaves"),
-    ("min_samples_leaf", int, "the fewest rows in a leaf"),
-    ("l2_regularization", float, "shrinks leaves of little weight"),
-    ("max_bins", int, "for each feature, from 2 to 255"),
-    ("subsample", float, "the fraction of rows that chooses each tree's splits"),
-    ("max_features", float, "the fraction of features tried at each node"),
-    ("early_stopping_rounds", int, "stop when the best round is this far back"),
-    ("seed", int, "for sampling and holdouts (default: 0)"),
-]
 _LOSS_PARAMETERS = ("alpha", "delta", "leaf", "power")
+_COLUMNS = ("weight", "offset", "exposure", "group", "time")
+_SWITCHES = ("derived", "trend", "balance", "calibration", "progress")
+_NUMBERS = {
+    name: int if parameter.annotation is int or int in get_args(parameter.annotation) else float
+    for name, parameter in inspect.signature(fit).parameters.items()
+    if name != "init" and {int, float} & {parameter.annotation, *get_args(parameter.annotation)}
+}
+_OTHERS: dict[str, dict[str, Any]] = {
+    "features": {"nargs": "+", "action": "extend", "metavar": "COLUMN", "help": "(default: all the others)"},
+    "monotone": {
+        "nargs": "+",
+        "action": "extend",
+        "metavar": "COLUMN=1|-1",
+        "help": "predictions only rise, or only fall",
+    },
+    "interactions": {
+        "nargs": "+",
+        "action": "append",
+        "metavar": "COLUMN",
+        "help": "features that may share a path; repeatable",
+    },
+    "init": {"metavar": "MODEL|NUMBER"},
+    "validation": {"metavar": "DATA|FRACTION"},
+    "metric": {"metavar": "NAME", "help": "what picks the best round in place of the loss, such as auc"},
+    "checkpoint": {"metavar": "PATH"},
+    "histograms": {"choices": ("numba", "polars")},
+}
+_FLAGS: dict[str, dict[str, Any]] = (
+    {name: {"metavar": "COLUMN"} for name in _COLUMNS}
+    | {name: {"type": kind, "metavar": "N" if kind is int else "X"} for name, kind in _NUMBERS.items()}
+    | {name: {"action": argparse.BooleanOptionalAction} for name in _SWITCHES}
+    | _OTHERS
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", nargs="+", help="Parquet, Arrow or CSV files, a folder, a glob, or a table")
     parser.add_argument("--target", required=True, metavar="COLUMN", help="the column to predict")
     add_model_output(parser)
-    columns = parser.add_argument_group("columns")
-    columns.add_argument(
-        "--features", nargs="+", action="extend", metavar="COLUMN", help="(default: all the others)"
-    )
-    columns.add_argument("--weight", metavar="COLUMN", help="each row's weight")
-    columns.add_argument(
-        "--offset", metavar="COLUMN", help="added to the raw prediction, such as log exposure"
-    )
 
     loss = parser.add_argument_group("loss")
-    loss.add_argument(
-        "--loss", choices=LOSSES, metavar="NAME", help=f"{', '.join(LOSSES)} (default: the first)"
-    )
+    loss.add_argument("--loss", metavar="NAME", help=f"{', '.join(LOSSES)} (default: by the target's type)")
     loss.add_argument(
         "--alpha", type=float, nargs="+", help="the quantile or quantiles; for huber, that of delta"
     )
@@ -53,34 +64,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     loss.add_argument("--leaf", choices=("friedman", "mean_gradient"), help="for huber: the leaf rule")
     loss.add_argument("--power", type=float, help="for tweedie: from 1 to 2")
 
-    trees = parser.add_argument_group(
-        "trees", "What is not given is chosen from the data; `describe` shows it."
+    options = parser.add_argument_group(
+        "options", "What is not given is chosen from the data; `describe` shows it."
     )
-    for name, kind, meaning in _PLAIN_OPTIONS:
-        trees.add_argument(
-            f"--{name.replace('_', '-')}", type=kind, metavar="N" if kind is int else "X", help=meaning
-        )
-    trees.add_argument("--validation", metavar="DATA|FRACTION", help="rows that choose the best round")
-    trees.add_argument("--init", metavar="MODEL|NUMBER", help="a model to continue, or a starting constant")
-    trees.add_argument(
-        "--monotone",
-        nargs="+",
-        action="extend",
-        metavar="COLUMN=1|-1",
-        help="predictions only rise, or only fall",
-    )
-    trees.add_argument(
-        "--interactions",
-        nargs="+",
-        action="append",
-        metavar="COLUMN",
-        help="features that may share a path; repeatable",
-    )
-    trees.add_argument(
-        "--histograms", choices=("numba", "polars"), default="numba", help="the model is the same"
-    )
-    parser.add_argument("--checkpoint", metavar="PATH", help="save progress here, and resume from it")
-    parser.add_argument("--progress", action=argparse.BooleanOptionalAction, help="(default: on a terminal)")
+    meanings = dict(re.findall(r"^ +(\w+): (.+)$", fit.__doc__ or "", re.MULTILINE))
+    for name in filter(_FLAGS.__contains__, inspect.signature(fit).parameters):
+        meaning = meanings.get(name, "").replace("λ", "lambda").replace(" or an expression", "")
+        options.add_argument(f"--{name.replace('_', '-')}", **{"help": meaning} | _FLAGS[name])
     add_scheduler_flag(parser)
     add_source_flags(parser)
 
@@ -88,9 +78,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     storage = storage_options_from(args)
     check_model_output(args.output, [*args.data, args.validation])
-    passed_on = [name for name, _, _ in _PLAIN_OPTIONS]
-    passed_on += ["features", "weight", "offset", "interactions", "histograms", "checkpoint", "progress"]
-    options = {name: value for name in passed_on if (value := getattr(args, name)) is not None}
+    options = {name: value for name in _FLAGS if (value := getattr(args, name)) is not None}
     if args.init is not None:
         options["init"] = _number_or(args.init, lambda path: load(path, storage_options=storage))
     if args.validation is not None:
@@ -101,14 +89,8 @@ def run(args: argparse.Namespace) -> None:
         options["monotone"] = dict(map(_direction, args.monotone))
     loss = _loss(args)
     with client_from(args) as client:
-        model = fit(
-            source_from(args, args.data),
-            args.target,
-            loss=loss,
-            storage_options=storage,
-            client=client,
-            **options,
-        )
+        data = source_from(args, args.data)
+        model = fit(data, args.target, loss=loss, storage_options=storage, client=client, **options)
     model.save(args.output, storage_options=storage)
     print(model)
 
@@ -137,4 +119,6 @@ def _loss(args: argparse.Namespace) -> Loss | None:
             raise PlboostError(f"--{name} needs --loss {' or '.join(takers)}.")
     if args.loss == "quantile" and args.alpha is None:
         raise PlboostError("--loss quantile needs its level, as in --alpha 0.9.")
-    return None if args.loss is None else LOSSES[args.loss](**given)
+    if args.loss is None:
+        return None
+    return LOSSES[args.loss](**given) if given else resolve_loss(args.loss)

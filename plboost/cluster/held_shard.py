@@ -7,18 +7,17 @@ import numpy as np
 import polars as pl
 
 from plboost.cluster.histograms import PieceHistograms
-from plboost.cluster.leaf_plan import TOTAL_WEIGHT, LeafPlan
 from plboost.losses.base import Loss
 from plboost.runtime.arrays import Array, Floats
 from plboost.training.growth.growing_rows import Layout
 from plboost.training.growth.nodes import GrownTree, Step
 from plboost.training.growth.packing import Scales
 from plboost.training.leaves.group_by import RowsByLeaf, weighted_sum_term
+from plboost.training.leaves.plan import TOTAL_WEIGHT, LeafPlan
 from plboost.training.leaves.sketch import Sketcher
-from plboost.training.options import Settings
 from plboost.training.rows.columns import WEIGHT
-from plboost.training.rows.shard import GradientSums
-from plboost.training.table import LocalTable, Selection
+from plboost.training.rows.shard import GradientSums, Outcomes
+from plboost.training.table import Cut, LocalTable
 
 
 def compressed_tree(tree: GrownTree, values: Floats) -> bytes:
@@ -27,10 +26,8 @@ def compressed_tree(tree: GrownTree, values: Floats) -> bytes:
 
 
 class HeldShard:
-    def __init__(
-        self, table: LocalTable, output: int, settings: Settings, selection: Selection | None
-    ) -> None:
-        self._shard = table.shard(output, settings, selection)
+    def __init__(self, table: LocalTable, cut: Cut) -> None:
+        self._shard = table.shard(cut)
         self._by_leaf: RowsByLeaf | None = None
         self._sketcher: Sketcher | None = None
 
@@ -40,13 +37,22 @@ class HeldShard:
     def sum(self, values: pl.Expr) -> float:
         return self._shard.frames.sum(values)
 
-    def begin(self, loss: Loss, start: float, layout: Layout) -> None:
-        self._layout = layout
-        self._shard.begin(loss, start, layout)
+    def begin(self, loss: Loss, start: Floats) -> None:
+        self._shard.begin(loss, start)
 
-    def gradients(self, loss: Loss, scored_by: Loss | None) -> GradientSums:
+    def lay_out(self, layout: Layout) -> None:
+        self._layout = layout
+        self._shard.lay_out(layout)
+
+    def total_loss(self, loss: Loss) -> float:
+        return self._shard.total_loss(loss)
+
+    def outcomes(self, share: float) -> Outcomes:
+        return self._shard.outcomes(share)
+
+    def gradients(self, loss: Loss, round_index: int) -> GradientSums:
         self._sketcher = None
-        return self._shard.gradients(loss, scored_by)
+        return self._shard.gradients(loss, round_index)
 
     def begin_tree(self, round_index: int, scales: Scales) -> None:
         self._shard.begin_tree(round_index, scales)

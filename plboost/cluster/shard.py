@@ -16,29 +16,27 @@ from plboost.cluster.exactness import require_exact_leaf, require_row_by_row
 from plboost.cluster.held_shard import HeldShard, compressed_tree
 from plboost.cluster.histograms import HistogramSum, compact
 from plboost.cluster.host import command, creation
-from plboost.cluster.leaf_plan import LeafPlan, statistic_name
 from plboost.losses.base import Loss
 from plboost.runtime.arrays import Floats, Ints
 from plboost.training.growth.growing_rows import Layout
 from plboost.training.growth.nodes import GrownTree, Leaves, Step
 from plboost.training.growth.packing import Scales
 from plboost.training.leaves.bracket import Sketchers, exact_quantiles
-from plboost.training.options import Settings
+from plboost.training.leaves.plan import LeafPlan, statistic_name
 from plboost.training.rows.columns import collect
-from plboost.training.rows.shard import GradientSums
-from plboost.training.table import Selection
+from plboost.training.rows.shard import GradientSums, Outcomes
+from plboost.training.table import Cut
 
 _Method = Callable[..., object]
 
 
 class ClusterShard:
-    is_small = False
-
-    def __init__(self, crew: Crew, output: int, settings: Settings, selection: Selection | None) -> None:
+    def __init__(self, crew: Crew, cut: Cut) -> None:
         self._crew, self._number = crew, crew.new_number()
         self._journal = crew.journals[self._number]
         weakref.finalize(self, crew.drop, self._number)
-        self._settle(creation(self._number, HeldShard, output, settings, selection))
+        self._settle(creation(self._number, HeldShard, cut))
+        self._n_outputs = len(cut.outputs)
         rows, weighted, weights = zip(*self._ask(HeldShard.size), strict=True)
         self.rows: int = sum(rows)
         self.weighted, self.total_weight = any(weighted), float(sum(weights))
@@ -81,12 +79,21 @@ class ClusterShard:
             Sketchers(sample, blocks, self._crew.n_pieces, self.rows, self.weighted), n_groups, level
         )
 
-    def begin(self, loss: Loss, start: float, layout: Layout) -> None:
-        self._sums = HistogramSum(layout)
-        self._settle(self._command(HeldShard.begin, loss, start, layout))
+    def begin(self, loss: Loss, start: Floats) -> None:
+        self._settle(self._command(HeldShard.begin, loss, start))
 
-    def gradients(self, loss: Loss, scored_by: Loss | None) -> GradientSums:
-        return GradientSums.total(self._advance(self._command(HeldShard.gradients, loss, scored_by)))
+    def lay_out(self, layout: Layout) -> None:
+        self._sums = HistogramSum(layout)
+        self._settle(self._command(HeldShard.lay_out, layout))
+
+    def mean_loss(self, loss: Loss) -> float:
+        return float(sum(self._ask(HeldShard.total_loss, loss))) / self.total_weight
+
+    def outcomes(self, share: float) -> Outcomes:
+        return Outcomes.joined(self._ask(HeldShard.outcomes, share))
+
+    def gradients(self, loss: Loss, round_index: int) -> GradientSums:
+        return GradientSums.total(self._advance(self._command(HeldShard.gradients, loss, round_index)))
 
     def begin_tree(self, round_index: int, scales: Scales) -> None:
         self._tell(HeldShard.begin_tree, round_index, scales)
@@ -104,7 +111,7 @@ class ClusterShard:
         plan = LeafPlan(loss, weighted=self.weighted)
         require_exact_leaf(loss, plan)
         self._tell(HeldShard.group_by_leaf, tree)
-        results = self._leaf_statistics(loss, plan, len(tree.nodes))
+        results = self._leaf_statistics(loss, plan, len(tree.nodes) * self._n_outputs)
         by_leaf = pl.LazyFrame({statistic_name(number): result for number, result in results.items()})
         formulas = {"value": plan.value, "weight": plan.total_weight, "hessian": plan.total_hessian}
         value, weight, hessian = collect(by_leaf.select(**formulas).cast(pl.Float64)).to_numpy().T

@@ -2,47 +2,44 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
-import polars as pl
-
-from plboost.cluster.crew import Crew
+from plboost.cluster.crew import Crew, Journal
 from plboost.cluster.exactness import require_exact
 from plboost.cluster.host import TABLE, command, creation
 from plboost.cluster.pieces import Cutter
 from plboost.cluster.shard import ClusterShard
 from plboost.cluster.workers import require_client, worker_threads
-from plboost.data.choose_bins import Binning
 from plboost.data.roles import Roles
-from plboost.data.survey import SAMPLE_ROWS, Survey
-from plboost.data.targets import Audit
+from plboost.data.survey import Batch
 from plboost.errors import PlboostError
 from plboost.io.sources import Source
 from plboost.losses.base import Loss
-from plboost.runtime.hashing import KEY_RANGE
-from plboost.training.options import Settings
-from plboost.training.table import LocalTable, Selection
-from plboost.trees.booster import Booster
+from plboost.training.table import Cut, Loading, LocalTable, Reading
 
 # Several pieces let several workers share the rows of a lost one, but each piece costs time in every step.
 PIECE_ROWS = 1 << 23
 _MOST_PIECES_PER_WORKER = 4
-# The keys are uniform, so this many more than the sample needs is over fifty standard deviations more.
-_SAMPLE_SURPLUS = 1.25
+
+_Result = TypeVar("_Result")
 
 _log = logging.getLogger("plboost")
 
 
 @contextmanager
-def open_cluster_table(client: Any, source: Source, roles: Roles) -> Iterator["ClusterTable"]:
-    """On leaving, the workers free the table."""
+def open_cluster_table(
+    client: Any, source: Source, roles: Roles, loss: Loss | None
+) -> Iterator["ClusterTable"]:
+    """On leaving, the workers free the table. `loss` is None where the classes will decide it."""
     require_client(client)
-    table = ClusterTable(client, source, roles)
+    if loss is not None:
+        require_exact(loss)
+    table = ClusterTable(client, source, roles, by_query=loss is not None and not loss.is_row_by_row)
     try:
         yield table
     finally:
@@ -50,39 +47,35 @@ def open_cluster_table(client: Any, source: Source, roles: Roles) -> Iterator["C
 
 
 class ClusterTable:
-    def __init__(self, client: Any, source: Source, roles: Roles) -> None:
-        self._client, self._source, self._roles = client, source, roles
-        self._crew = Crew(client, [])
-
-    def _share_out(self) -> list[int]:
-        """Give the workers their pieces. Returns the rows of each."""
-        cutter, workers = Cutter(self._client, self._source), len(worker_threads(self._client))
+    def __init__(self, client: Any, source: Source, roles: Roles, *, by_query: bool) -> None:
+        self._source = source
+        cutter, workers = Cutter(client, source), len(worker_threads(client))
         most = _MOST_PIECES_PER_WORKER if cutter.can_seek else 1
-        pieces = cutter.cut(lambda rows: workers * min(math.ceil(rows / workers / PIECE_ROWS) or 1, most))
-        counts = cutter.count(pieces, self._roles.read)
-        openings = [
-            partial(creation, TABLE, LocalTable, piece, self._roles, first_row)
-            for piece, first_row in zip(pieces, accumulate(counts, initial=0), strict=False)
-        ]
-        self._crew = Crew(self._client, openings)
-        return counts
-
-    def survey(self, loss: Loss, *, features: bool) -> tuple[Survey, Audit]:
-        require_exact(loss)
-        counts = self._share_out()
-        highest_key = KEY_RANGE * _SAMPLE_SURPLUS * SAMPLE_ROWS / max(sum(counts), 1)
-        surveys, audits = zip(
-            *self._crew.ask(command(TABLE, _survey, loss, features, highest_key)), strict=True
+        if by_query:  # a query's rows may lie anywhere, so each worker reads all and keeps its own
+            counts = cutter.count(pieces := cutter.cut(lambda _: 1), roles.read)
+            tables: list[tuple[Any, ...]] = [
+                (pieces[0], roles, 0, (share, workers)) for share in range(workers)
+            ]
+        else:
+            pieces = cutter.cut(lambda rows: workers * min(math.ceil(rows / workers / PIECE_ROWS) or 1, most))
+            counts = cutter.count(pieces, roles.read)
+            starts = zip(pieces, accumulate(counts, initial=0), strict=False)
+            tables = [(piece, roles, first_row, None) for piece, first_row in starts]
+        self.known_rows = max(sum(counts), 1)
+        self._rows, self._crew = (
+            sum(counts),
+            Crew(client, [partial(creation, TABLE, LocalTable, *each) for each in tables]),
         )
-        if [survey.rows for survey in surveys] != counts:
-            raise _changed()
-        self._crew.journals[TABLE].settle(command(TABLE, _survey, loss, False, 0))
-        return reduce(Survey.merged, surveys), reduce(Audit.merged, audits)
 
-    def load(self, binning: Binning, earlier: Booster | None, *, weighted: bool) -> float:
-        loading = command(TABLE, _load, binning, earlier, weighted)
-        weights, self._digests = zip(*self._crew.ask(loading), strict=True)
-        self._crew.journals[TABLE].settle(command(TABLE, _reload, binning, earlier, weighted, self._digests))
+    def scan(self, reading: Reading, visit: Callable[[Iterator[Batch]], _Result]) -> list[_Result]:
+        results, counts = zip(*self._crew.ask(command(TABLE, _scan, reading, visit)), strict=True)
+        if None not in counts and sum(counts) != self._rows:
+            raise _changed()
+        return list(results)
+
+    def load(self, loading: Loading) -> float:
+        weights, self._digests = zip(*self._crew.ask(command(TABLE, _load, loading)), strict=True)
+        self._crew.journals[TABLE] = Journal([command(TABLE, _reload, loading, self._digests)])
         return math.fsum(weights)
 
     def scale_weights(self, divisor: float) -> None:
@@ -93,29 +86,28 @@ class ClusterTable:
     def digest(self) -> int:
         return int(sum(self._digests) % 2**64)
 
-    def shard(self, output: int, settings: Settings, selection: Selection | None = None) -> ClusterShard:
-        return ClusterShard(self._crew, output, settings, selection)
+    def shard(self, cut: Cut) -> ClusterShard:
+        return ClusterShard(self._crew, cut)
 
     def close(self) -> None:
         self._crew.close()
         _log.debug("Cluster traffic for %s: %s", self._source.name, self._crew.traffic)
 
 
-def _survey(table: LocalTable, loss: Loss, features: bool, highest_key: float) -> tuple[Survey, Audit]:
-    """A piece sends only its share of the sample, so that the driver's memory does not grow with the workers."""
-    survey, audit = table.survey(loss, features=features)
-    sent = survey.keys < highest_key * features
-    return replace(survey, sample=survey.sample.filter(pl.Series(sent)), keys=survey.keys[sent]), audit
+def _scan(
+    table: LocalTable, reading: Reading, visit: Callable[[Iterator[Batch]], _Result]
+) -> tuple[_Result, int | None]:
+    return table.scan(reading, visit)[0], table.rows
 
 
-def _load(table: LocalTable, binning: Binning, earlier: Booster | None, weighted: bool) -> tuple[float, int]:
-    return table.load(binning, earlier, weighted=weighted), table.digest()
+def _load(table: LocalTable, loading: Loading) -> tuple[float, int]:
+    if table.rows is None:  # a piece that was made again has yet to be counted
+        table.scan(loading.reading, partial(deque, maxlen=0))
+    return table.load(loading), table.digest()
 
 
-def _reload(
-    table: LocalTable, binning: Binning, earlier: Booster | None, weighted: bool, digests: tuple[int, ...]
-) -> None:
-    if _load(table, binning, earlier, weighted)[1] not in digests:
+def _reload(table: LocalTable, loading: Loading, digests: tuple[int, ...]) -> None:
+    if _load(table, loading)[1] not in digests:
         raise _changed()
 
 

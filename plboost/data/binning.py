@@ -40,9 +40,9 @@ def binners(
     ]
 
 
-def write_bins(writers: Sequence[Binner], out: Bytes) -> None:
-    """Fill `out[feature, row]` with all the rows."""
-    shares = even_ranges(len(writers), threads_for(out.size))
+def write_bins(writers: Sequence[Binner], out: Bytes | Sequence[Bytes]) -> None:
+    """Fill `out[feature][row]` with all the rows."""
+    shares = even_ranges(len(writers), threads_for(sum(map(len, out))))
 
     def write(share: int) -> None:
         for index in range(*shares[share]):

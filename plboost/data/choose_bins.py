@@ -1,63 +1,88 @@
 """Choosing a feature's bins from a survey."""
 
-from collections.abc import Sequence
+import math
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from plboost.data.bins import Bins, CategoryBins, OrderedBins
-from plboost.data.ordered import Stored, midpoints, store
-from plboost.data.schema import Feature, count_missing, unnamed
-from plboost.data.survey import MAX_CATEGORIES, Survey
+from plboost.data.ordered import Domain, Stored, Threshold, midpoints, store
+from plboost.data.schema import Feature, count_missing
+from plboost.data.survey import Survey
 from plboost.runtime.arrays import Array, Bytes, Floats, Ints
 
 _ROUNDING = 1e-9
+_VERY_COMMON = 0.05  # of a sample's weight
 
 
-class Binning(NamedTuple):
-    """The features as a model records them, their bins, and which of them a tree could split on."""
+class Binned(NamedTuple):
+    """A feature as a model records it, and its bins."""
 
-    features: tuple[Feature, ...]
-    bins: tuple[Bins, ...]
-    usable: tuple[int, ...]
+    feature: Feature
+    bins: Bins
+    is_usable: bool  # whether a tree could split on it
+    is_ordered: bool = True  # whether splits are cuts in the order of its bins, and not sets of them
     #: For some categorical features, [category, fold]: the bins of training rows, where they differ from `bins`.
-    out_of_fold: dict[int, Bytes]
+    out_of_fold: Bytes | None = None
 
 
-def choose_bins(survey: Survey, features: Sequence[Feature], weight: str | None, max_bins: int) -> Binning:
-    sample = survey.trimmed().sample
-    weights = None if weight is None else sample[weight].cast(pl.Float64).to_numpy()
-    recorded, chosen, usable = [], [], []
-    for index, feature in enumerate(features):
-        values, distinct = unnamed(sample[feature.name]), survey.distinct.get(feature.name)
-        missing = 0 if distinct is None else count_missing(distinct)
-        bins: Bins
-        if distinct is not None and missing == len(distinct):
-            feature, bins = Feature(feature.name, "empty"), OrderedBins(())
-        elif feature.type == "category":
-            bins = _category_bins(values, weights, distinct, max_bins)
-        else:
-            bins = _ordered_bins(
-                store(values), weights, None if distinct is None else store(distinct), max_bins
-            )
-        recorded.append(feature)
-        chosen.append(bins)
-        if feature.type != "empty" and (bins.count > 1 or missing or distinct is None):
-            usable.append(index)
-    return Binning(tuple(recorded), tuple(chosen), tuple(usable), {})
+def choose_bins(survey: Survey, feature: Feature, weights: Floats | None, max_bins: int) -> Binned | None:
+    """`weights` are those of the survey's sample. None for a feature with more categories than bins."""
+    if feature.type == "nested":
+        return Binned(feature, OrderedBins(()), False)
+    distinct = survey.distinct.get(feature.name)
+    missing = 0 if distinct is None else count_missing(distinct)
+    if distinct is not None and missing == len(distinct):
+        return Binned(Feature(feature.name, "empty"), OrderedBins(()), False)
+    if feature.type != "category":
+        sample = store(survey.sample[feature.name])
+        bins = ordered_bins(sample, weights, None if distinct is None else store(distinct), max_bins)
+        return Binned(feature, bins, bins.count > 1 or missing > 0 or distinct is None)
+    if distinct is None or len(names := distinct.drop_nulls().sort()) > max_bins:
+        return None
+    return Binned(
+        feature, CategoryBins(tuple(names), tuple(range(1, len(names) + 1))), len(distinct) > 1, False
+    )
 
 
-def _ordered_bins(
+def bins_in_declared_order(feature: Feature, dtype: pl.Enum, max_bins: int) -> Binned:
+    count = len(dtype.categories)
+    bins = 1 + np.arange(count) * min(count, max_bins) // count
+    return Binned(feature, CategoryBins(tuple(dtype.categories), tuple(bins.tolist())), True)
+
+
+def ordered_bins(
     sample: Stored, weights: Floats | None, distinct: Stored | None, max_bins: int
 ) -> OrderedBins:
     if distinct is not None and len(values := np.unique(distinct.values[distinct.present()])) <= max_bins:
-        last_in_bin = np.arange(len(values) - 1)
-    else:
-        values, mass = _mass_of_each_value(sample, weights)
-        last_in_bin = np.arange(len(values) - 1) if len(values) <= max_bins else _even_cuts(mass, max_bins)
+        return OrderedBins(_edges_after(values, np.arange(len(values) - 1), sample.domain))
+    values, mass = _mass_of_each_value(sample, weights)
+    common = np.flatnonzero(mass >= _VERY_COMMON * (1 - _ROUNDING) * mass.sum())[: max_bins // 4]
+    spare = max_bins - 2 * len(common)
+    cuts = np.arange(len(values) - 1) if len(values) <= spare else _even_cuts(mass, spare)
+    edges = set(_edges_after(values, np.setdiff1d(cuts, [*common, *common - 1]), sample.domain))
+    for index in common.tolist():
+        edges.update(_edges_around(values, index, sample.domain))
+    return OrderedBins(tuple(sorted(edges)))
+
+
+def _edges_after(values: Array, last_in_bin: Ints, domain: Domain) -> tuple[Threshold, ...]:
     # Adding zero writes -0.0 and 0.0 alike.
-    return OrderedBins(midpoints(values[last_in_bin] + 0, values[last_in_bin + 1] + 0, sample.domain))
+    return midpoints(values[last_in_bin] + 0, values[last_in_bin + 1] + 0, domain)
+
+
+def _edges_around(values: Array, index: int, domain: Domain) -> tuple[Threshold, ...]:
+    """Edges right next to a very common value. The sample may have missed its rare neighbours altogether."""
+    value, near = values[index].item(), values[max(index - 1, 0) : index + 2]
+    if domain.storage is np.int64 or domain.unit > 1:
+        whole = np.array([int(value) - 1, int(value), int(value) + 1], object)
+        return _edges_after(whole, np.arange(2), domain)
+    gap = float(np.diff(near.astype(np.float64)).min(initial=np.inf))
+    # Wide enough for the value as a Float32, or with a little rounding error.
+    margin = min(max(abs(value) * 2.0**-22, gap * _ROUNDING if gap < np.inf else _ROUNDING**2), gap / 4)
+    edges = min(value - margin, math.nextafter(value, -math.inf)), value + margin
+    return tuple(edge for edge in edges if math.isfinite(edge))
 
 
 def _mass_of_each_value(sample: Stored, weights: Floats | None) -> tuple[Array, Array]:
@@ -84,17 +109,3 @@ def _even_cuts(mass: Array, bins: int) -> Ints:
     holder = np.searchsorted(reached, targets)
     nearest = holder - (reached[holder] - targets > mass[holder] / 2)
     return np.unique(np.clip(nearest, 0, len(mass) - 2))
-
-
-def _category_bins(
-    sample: pl.Series, weights: Floats | None, distinct: pl.Series | None, max_bins: int
-) -> CategoryBins:
-    """The commonest categories get a bin each, and the rest share the last."""
-    names = (sample.cast(pl.String).unique() if distinct is None else distinct).drop_nulls().sort()
-    if len(names) <= max_bins:
-        return CategoryBins(tuple(names), tuple(range(1, len(names) + 1)))
-    codes = sample.cast(pl.String).cast(pl.Enum(names)).to_physical().cast(pl.Int64).fill_null(len(names))
-    mass = np.bincount(codes.to_numpy(), weights, minlength=len(names) + 1)[:-1]
-    commonest = np.argsort(-np.round(mass / (mass.max() or 1) / _ROUNDING), kind="stable")[:MAX_CATEGORIES]
-    bins = np.minimum(np.arange(1, len(commonest) + 1), max_bins)
-    return CategoryBins(tuple(names.gather(commonest)), tuple(bins.tolist()))

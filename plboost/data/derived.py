@@ -10,7 +10,8 @@ import polars as pl
 from plboost.data.schema import Feature, column
 
 Recipe = Literal[
-    "time_of_day", "weekday", "day", "month", "day_of_year", "part", "pair", "sum", "difference", "product", "ratio"
+    "time_of_day", "weekday", "day", "month", "day_of_year", "part", "pair", "sum", "difference", "product",
+    "ratio", "masked", "filled",
 ]  # fmt: skip
 
 #: Of a timestamp on the clock of the zone that it was trained in. Seconds count from 0, and the rest from 1.
@@ -30,6 +31,8 @@ ARITHMETIC: dict[Recipe, Callable[[pl.Expr, pl.Expr], pl.Expr]] = {
 }
 #: A pair is two categories' texts with this between them, and is missing if either is.
 PAIR_SEPARATOR = "\x1f"
+#: What a "filled" category has in place of null, so that a split can tell null from a name that it never saw.
+NO_CATEGORY = "\x1f"
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Derived:
     sources: tuple[str, ...]
     #: For a "part": the Struct fields and Array positions that lead to it.
     path: tuple[str | int, ...] = ()
+    #: For a "masked" number: values from the first to the second count as missing.
+    band: tuple[float, ...] = ()
 
     def expression(self, sources: Sequence[Feature], values: Sequence[pl.Expr]) -> pl.Expr:
         """From each source's feature and its values."""
@@ -50,6 +55,11 @@ class Derived:
             return ARITHMETIC[self.recipe](*(numbers.cast(pl.Float64) for numbers in values))
         if self.recipe == "pair":
             return pl.concat_str([text.cast(pl.String) for text in values], separator=PAIR_SEPARATOR)
+        if self.recipe == "masked":
+            number = values[0].cast(pl.Float64)
+            return pl.when(~number.is_between(self.band[0], self.band[1])).then(number)
+        if self.recipe == "filled":
+            return values[0].cast(pl.String).fill_null(NO_CATEGORY)
         part = values[0]
         for step in self.path:
             part = part.struct.field(step) if isinstance(step, str) else part.arr.get(step)

@@ -1,52 +1,100 @@
 """Which columns a fit reads, checked against the schema before any row is."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import polars as pl
 import polars.selectors as cs
 
-from plboost.data.schema import Feature, column, require_columns, require_numbers
-from plboost.errors import PlboostError, suggest
+from plboost.data.schema import TEXT, Feature, column, require_columns, require_numbers
+from plboost.errors import PlboostError
 
 MAX_FEATURES = 20_000
 
 FeatureChoice = str | cs.Selector | pl.Expr | Iterable[str | cs.Selector | pl.Expr] | None
 
 
-@dataclass(frozen=True)
+#: Beside a target of classes, `Roles.read` gives the text of each label that is none of them.
+UNKNOWN_LABEL = "plboost: unknown label"
+
+
+@dataclass(frozen=True, eq=False)
 class Roles:
     features: tuple[Feature, ...]
     target: str
     weight: str | None
     offset: str | None
+    exposure: str | None = None
+    group: str | None = None
+    time: str | None = None
+    #: The target's labels, if it is read as their positions here.
+    classes: tuple[str, ...] | None = None
+    #: The target or weight, by its name, where it is an expression.
+    computed: Mapping[str, pl.Expr] | None = None
 
     @classmethod
     def resolve(
-        cls, schema: pl.Schema, target: str, features: FeatureChoice, weight: str | None, offset: str | None
+        cls,
+        schema: pl.Schema,
+        target: str | pl.Expr,
+        features: FeatureChoice,
+        weight: str | pl.Expr | None,
+        offset: str | None,
+        exposure: str | None = None,
+        group: str | None = None,
+        time: str | None = None,
+        *,
+        not_features: Iterable[str] = (),
     ) -> "Roles":
+        """A text target is let through: its `classes` are known only from the rows."""
         if target is None:
-            raise PlboostError("`target` must be a column name, not None.")
-        numbers = cls((), target, weight, offset).numbers
-        for role, name in numbers.items():
-            require_numbers(name, schema, role)
-            if role != "target" and name == target:
-                raise PlboostError(f"Column {name!r} cannot be both the target and the {role}.")
-        names = _feature_names(schema, cs.all() if features is None else features, set(numbers.values()))
-        if target in names:
-            raise PlboostError(f"The target {target!r} is among the `features`. Leave it out.")
+            raise PlboostError("`target` must be a column name or an expression, not None.")
+        computed: dict[str, pl.Expr] = {}
+
+        def name_of(role: str, given: Any) -> Any:
+            if not isinstance(given, pl.Expr):
+                return given
+            require_columns(given.meta.root_names(), schema, role)
+            if given.meta.is_column():
+                return given.meta.output_name()
+            # log(y) is named y too, and must not be taken for that column later.
+            name = given.meta.output_name(raise_if_undetermined=False)
+            is_aliased = name not in (None, "literal", *schema, *computed)
+            computed[name := str(name) if is_aliased else f"{role}: {given}"] = given
+            return name
+
+        named = name_of("target", target), name_of("weight", weight)
+        roles = cls((), *named, offset, exposure, group, time, computed=computed or None)
+        roles._check_columns(schema, has_labels=True)
+        taken = {name for role, name in roles.columns.items() if role != "time"} | set(not_features)
+        taken |= {name for expression in computed.values() for name in expression.meta.root_names()}
+        names = _feature_names(schema, cs.all() if features is None else features, taken)
+        if roles.target in names:
+            raise PlboostError(f"The target {roles.target!r} is among the `features`. Leave it out.")
         if not 0 < len(names) <= MAX_FEATURES:
             raise PlboostError(
                 f"A model needs from 1 to {MAX_FEATURES:,} `features`, but there are {len(names):,}."
             )
-        return cls(tuple(Feature.of(name, schema[name]) for name in names), target, weight, offset)
+        return replace(roles, features=tuple(Feature.of(name, schema[name]) for name in names))
 
     @property
     def numbers(self) -> dict[str, str]:
-        """The target, weight and offset columns, by role."""
-        named = {"target": self.target, "weight": self.weight, "offset": self.offset}
+        """By role, the columns that `read` gives as numbers."""
+        named = {
+            "target": self.target,
+            "weight": self.weight,
+            "offset": self.offset,
+            "exposure": self.exposure,
+        }
         return {role: name for role, name in named.items() if name is not None}
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """By role, all but the features."""
+        keys = {"group": self.group, "time": self.time}
+        return self.numbers | {role: name for role, name in keys.items() if name is not None}
 
     @property
     def feature_names(self) -> list[str]:
@@ -55,42 +103,84 @@ class Roles:
     @property
     def dtypes(self) -> dict[str, pl.DataType]:
         """How to read these columns from a file that has no types of its own."""
-        features = {feature.name: feature.dtype for feature in self.features}
-        return features | dict.fromkeys(self.numbers.values(), pl.Float64())
+        stored = [name for name in self.numbers.values() if name not in (self.computed or ())]
+        labels = {} if self.classes is None or self.target not in stored else {self.target: pl.String()}
+        return (
+            {each.name: each.dtype for each in self.features} | dict.fromkeys(stored, pl.Float64()) | labels
+        )
+
+    def with_computed(self, frame: pl.LazyFrame) -> pl.LazyFrame:
+        if not self.computed:
+            return frame
+        present = frame.collect_schema()
+        return frame.with_columns(
+            each.alias(name) for name, each in self.computed.items() if name not in present
+        )
 
     def read(self, frame: pl.LazyFrame, also: Iterable[str] = ()) -> pl.LazyFrame:
-        """Only the columns needed, without the rows of zero weight, which count as absent."""
-        frame = frame.select(cs.by_name(dict.fromkeys([*self.feature_names, *self.numbers.values(), *also])))
-        return (
-            frame if self.weight is None else frame.filter(column(self.weight).cast(pl.Float64).ne_missing(0))
+        """Only the columns needed, without the rows that count as absent, and with classes as their codes."""
+        needed = dict.fromkeys([*self.feature_names, *self.columns.values(), *also])
+        frame = self.with_computed(frame).select(cs.by_name(needed))
+        if self.weight is not None:
+            frame = frame.filter(column(self.weight).cast(pl.Float64).ne_missing(0))
+        if self.exposure is not None:  # no time at risk, and nothing happened
+            is_zero = (column(name).cast(pl.Float64).eq_missing(0) for name in (self.exposure, self.target))
+            frame = frame.filter(~pl.all_horizontal(is_zero))
+        return self.with_codes(frame)
+
+    def with_codes(self, frame: pl.LazyFrame) -> pl.LazyFrame:
+        if self.classes is None:
+            return frame
+        label = label_text(self.target, frame.collect_schema()[self.target])
+        code = label.cast(pl.Enum(self.classes), strict=False).to_physical().cast(pl.Float64)
+        return frame.with_columns(
+            code.alias(self.target), pl.when(code.is_null()).then(label).alias(UNKNOWN_LABEL)
         )
 
     def check_present(self, schema: pl.Schema) -> None:
         """Check that another table, such as a validation set, has these columns."""
-        for role, name in self.numbers.items():
-            require_numbers(name, schema, role)
+        self._check_columns(schema, has_labels=self.classes is not None)
         require_columns(self.feature_names, schema, "feature")
 
-    def check_constraints(
-        self, monotone: Mapping[str, int] | None, interactions: Sequence[Sequence[str]] | None
-    ) -> None:
-        by_name = {feature.name: feature for feature in self.features}
-        grouped = [name for group in interactions or () for name in group]
-        for option, names in (("monotone", monotone or ()), ("interactions", grouped)):
-            for name in names:
-                if name not in by_name:
-                    raise PlboostError(
-                        f"`{option}` names {name!r}, which is not a feature. {suggest(name, by_name)}"
-                    )
-        for name, direction in (monotone or {}).items():
-            if direction and by_name[name].type == "category":
+    def _check_columns(self, schema: pl.Schema, *, has_labels: bool) -> None:
+        for name, expression in (self.computed or {}).items():
+            require_columns(
+                [] if name in schema else expression.meta.root_names(), schema, "target or weight"
+            )
+        try:
+            schema = self.with_computed(pl.LazyFrame(schema=schema)).collect_schema()
+        except pl.exceptions.PolarsError as error:
+            raise PlboostError(f"Cannot compute the target or weight: {str(error).splitlines()[0]}") from None
+        for role, name in self.columns.items():
+            if not isinstance(name, str):
+                raise PlboostError(f"`{role}` must be a column name, not {type(name).__name__}.")
+            require_columns([name], schema, role)
+            dtype = schema[name]
+            if role != "target" and name == self.target:
+                raise PlboostError(f"Column {name!r} cannot be both the target and the {role}.")
+            if role == "time" and not (dtype.is_numeric() or dtype in (pl.Date, pl.Datetime)):
                 raise PlboostError(
-                    f"`monotone` names {name!r}, whose categories have no order. Map them to numbers."
+                    f"The time column {name!r} has dtype {dtype}. Cast it to a date or a number."
                 )
+            if role == "group" and dtype in (pl.Object, pl.List):
+                raise PlboostError(f"The group column {name!r} has dtype {dtype}. Use a plain column.")
+            if role in self.numbers and not (role == "target" and has_labels and dtype in TEXT):
+                require_numbers(name, schema, role)
+
+
+def label_text(name: str, dtype: pl.DataType) -> pl.Expr:
+    """A class's label. A whole number reads the same as an integer and as a float."""
+    labels = column(name)
+    if not dtype.is_float():
+        return labels.cast(pl.String)
+    whole = labels.cast(pl.Int64, strict=False)
+    return (
+        pl.when(whole == labels).then(whole.cast(pl.String)).otherwise(labels.fill_nan(None).cast(pl.String))
+    )
 
 
 def _feature_names(schema: pl.Schema, choice: FeatureChoice, reserved: set[str]) -> list[str]:
-    """A name is taken as it is; a selector never picks the target, weight or offset."""
+    """A name is taken as it is; a selector never picks a column that has another role."""
     items = (
         list(choice) if isinstance(choice, Iterable) and not isinstance(choice, str | pl.Expr) else [choice]
     )

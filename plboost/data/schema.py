@@ -13,6 +13,8 @@ FeatureType = Literal[
     "boolean", "integer", "float", "date", "datetime", "time", "duration", "category", "nested", "empty"
 ]
 
+TEXT = (pl.String, pl.Categorical, pl.Enum)
+
 # Types of one family are interchangeable between training and scoring.
 _FAMILIES: dict[FeatureType, str] = {
     "boolean": "numbers",
@@ -35,6 +37,8 @@ _TYPES: dict[type, FeatureType] = {
     pl.String: "category",
     pl.Categorical: "category",
     pl.Enum: "category",
+    pl.Struct: "nested",
+    pl.Array: "nested",
     pl.Null: "empty",
 }
 
@@ -55,7 +59,9 @@ def feature_type(name: str, dtype: pl.DataType) -> FeatureType:
         return "integer" if dtype.is_integer() else "float"
     if dtype.base_type() in _TYPES:
         return _TYPES[dtype.base_type()]
-    fix = "Unpack it into plain columns" if dtype.is_nested() else "Cast it to String or a number"
+    fix = "Cast it to String or a number"
+    if dtype == pl.List:
+        fix = "Make it an Array with .list.to_array(width), or sum it up with .list.len() or .list.mean()"
     raise PlboostError(
         f"Column {name!r} has dtype {dtype}, which cannot be a feature. {fix}, or leave it out of `features`."
     )
@@ -101,15 +107,32 @@ class Feature:
         return _FAMILIES[feature_type(self.name, dtype)] == _FAMILIES[self.type]
 
     def conform(self, values: pl.Series) -> pl.Series:
-        """`values` if they are of this feature's family; nulls if none is present; else a refusal."""
+        """`values` if they are of this feature's family; nulls if none is present; else a refusal.
+
+        Categories also take whole numbers, by their decimal text.
+        """
         if self.accepts(values.dtype):
             return values
+        if self.type == "category" and values.dtype.is_numeric():
+            return _codes_as_text(values)
         if self.type != "empty" and count_missing(values) < len(values):
             raise PlboostError(
                 f"Column {self.name!r} has dtype {values.dtype}, but the model was trained on "
                 f"{_FAMILIES[self.type]} there. Cast it to {self.dtype}."
             )
         return pl.Series(dtype=self.dtype).clear(len(values))
+
+
+def _codes_as_text(values: pl.Series) -> pl.Series:
+    codes = unnamed(values)
+    if not codes.dtype.is_integer():
+        numbers = codes.fill_nan(None) if codes.dtype.is_float() else codes
+        if (codes := numbers.cast(pl.Int128, strict=False)).cast(numbers.dtype).ne_missing(numbers).any():
+            raise PlboostError(
+                f"Column {values.name!r} has fractions, but the model was trained on categories there. "
+                "Give their text, or whole numbers."
+            )
+    return codes.cast(pl.String).alias(values.name)
 
 
 def count_missing(values: pl.Series) -> int:

@@ -2,40 +2,51 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from plboost.data.bins import MAX_BINS
 from plboost.data.schema import column, unnamed
-from plboost.runtime.arrays import Array
+from plboost.runtime.arrays import Array, Ints
 from plboost.runtime.hashing import KEY_RANGE, random_stream, row_keys
 
 SAMPLE_ROWS = 1 << 16
-MAX_CATEGORIES = 10_000
+# The keys are uniform, so this many more than the sample needs is over fifty standard deviations more.
+_SURPLUS = 1.25
 _GLIMPSE_ROWS = 1024
 _SAMPLE_STREAM = random_stream(0)
 
 
+class Batch(NamedTuple):
+    rows: pl.DataFrame
+    numbers: Ints  # of the rows, in the whole table
+
+
 @dataclass(frozen=True)
 class Survey:
-    """A survey of consecutive rows. Merged surveys give the same result however the rows were cut."""
+    """A survey of some rows. Merged surveys give the same result however the rows were cut."""
 
     rows: int
     sample: pl.DataFrame  # the rows with the SAMPLE_ROWS lowest keys, in order, and perhaps more
-    keys: Array
+    numbers: Ints  # of those rows
     distinct: dict[str, pl.Series]  # every value, missing ones too, of the columns that have few
 
     @classmethod
-    def empty(cls, schema: pl.Schema, features: Sequence[str]) -> "Survey":
-        frame = schema.to_frame()
+    def empty(cls, frame: pl.DataFrame, features: Sequence[str]) -> "Survey":
+        none = frame.clear()
         return cls(
-            0, frame, np.empty(0, np.uint32), {name: _comparable(unnamed(frame[name])) for name in features}
+            0, none, np.empty(0, np.int64), {name: _comparable(unnamed(none[name])) for name in features}
         )
 
-    def extended(self, batch: pl.DataFrame, first_row: int) -> "Survey":
-        """This survey and the next batch, whose first row has this global number."""
-        keys = sample_keys(first_row, batch.height)
+    @property
+    def keys(self) -> Array:
+        return row_keys(_SAMPLE_STREAM, self.numbers)
+
+    def extended(self, batch: pl.DataFrame, numbers: Ints) -> "Survey":
+        """This survey and the next batch."""
+        keys = row_keys(_SAMPLE_STREAM, numbers)
         entering = keys <= _highest_kept(np.concatenate([self.keys, keys]))
         sample = batch if entering.all() else batch.filter(pl.Series(entering))
         # A glimpse rules most continuous columns out without hashing all their values.
@@ -43,8 +54,8 @@ class Survey:
             name for name in self.distinct if _has_few(unnamed(batch[name]).head(_GLIMPSE_ROWS).unique())
         ]
         uniques = batch.select(column(name).unique().implode() for name in names)
-        distinct = {name: _comparable(uniques[name][0]) for name in names}
-        return self.merged(Survey(batch.height, sample, keys[entering], distinct))
+        distinct = {name: _comparable(uniques[name][0]) for name in names if _has_few(uniques[name][0])}
+        return self.merged(Survey(batch.height, sample, numbers[entering], distinct))
 
     def merged(self, later: "Survey") -> "Survey":
         distinct = {
@@ -55,19 +66,20 @@ class Survey:
         merged = Survey(
             self.rows + later.rows,
             pl.concat([self.sample, later.sample]),
-            np.concatenate([self.keys, later.keys]),
+            np.concatenate([self.numbers, later.numbers]),
             {name: values for name, values in distinct.items() if _has_few(values)},
         )
-        return merged.trimmed() if len(merged.keys) > 3 * SAMPLE_ROWS else merged
+        return merged.trimmed() if len(merged.numbers) > 3 * SAMPLE_ROWS else merged
 
-    def trimmed(self) -> "Survey":
-        if (kept := self.keys <= _highest_kept(self.keys)).all():
+    def trimmed(self, table_rows: int | None = None) -> "Survey":
+        """With just the sample; or, for a piece of a table with this many rows, with its share of it."""
+        keys = self.keys
+        highest = (
+            _highest_kept(keys) if table_rows is None else KEY_RANGE * _SURPLUS * SAMPLE_ROWS / table_rows
+        )
+        if (kept := keys <= highest).all():
             return self
-        return Survey(self.rows, self.sample.filter(pl.Series(kept)), self.keys[kept], self.distinct)
-
-
-def sample_keys(first_row: int, count: int) -> Array:
-    return row_keys(_SAMPLE_STREAM, first_row, count)
+        return Survey(self.rows, self.sample.filter(pl.Series(kept)), self.numbers[kept], self.distinct)
 
 
 def _highest_kept(keys: Array) -> int:
@@ -82,5 +94,4 @@ def _comparable(values: pl.Series) -> pl.Series:
 
 
 def _has_few(distinct: pl.Series) -> bool:
-    is_text = distinct.dtype in (pl.String, pl.Categorical, pl.Enum)
-    return len(distinct) <= (MAX_CATEGORIES if is_text else MAX_BINS) + 2  # null and NaN take no bin
+    return len(distinct) <= MAX_BINS + 2  # null and NaN take no bin

@@ -33,6 +33,8 @@ class Trend:
         return [(start, end, (high - low) / (end - start)) for (start, low), (end, high) in points]
 
     def level(self) -> pl.Expr:
-        time = time_as_float(self.time).fill_nan(None)
+        return self.level_of(time_as_float(self.time).fill_nan(None))
+
+    def level_of(self, time: pl.Expr) -> pl.Expr:
         rises = ((time.clip(start, end) - start) * slope for start, end, slope in self.pieces)
         return sum(rises, pl.lit(self.levels[0], pl.Float64)).fill_null(0.0)

@@ -7,7 +7,8 @@ from typing import ClassVar, Protocol
 import polars as pl
 
 from plboost.errors import PlboostError
-from plboost.losses.links import LinkName
+from plboost.losses.links import LINKS, LinkName
+from plboost.losses.outputs import Classes, Outputs
 
 _START_STEPS = 200
 _START_PRECISION = 1e-14
@@ -51,8 +52,10 @@ class Loss(ABC):
     """
 
     link: ClassVar[LinkName] = "identity"
-    #: The most that one leaf may move the raw prediction, before shrinkage.
+    #: The most that one leaf may move the raw prediction, before the learning rate.
     max_step: ClassVar[float | None] = None
+    #: False only for a loss whose expressions are windows over a query's rows.
+    is_row_by_row: ClassVar[bool] = True
 
     @abstractmethod
     def value(self, y: pl.Expr, f: pl.Expr) -> pl.Expr:
@@ -73,10 +76,9 @@ class Loss(ABC):
     def leaf_value(self, y: pl.Expr, f: pl.Expr, rows: LeafRows) -> pl.Expr:
         """An aggregation that gives a leaf's step. The default is Newton's."""
         gradient, hessian = self.negative_gradient(y, f), self.hessian(y, f)
-        step = (
+        return (
             rows.mean(gradient) if hessian is None else (rows.sum(gradient) / rows.sum(hessian)).fill_nan(0)
         )
-        return step if self.max_step is None else step.clip(-self.max_step, self.max_step)
 
     def start(self, y: pl.Expr, f: pl.Expr, rows: AllRows) -> float:
         """The constant that, added to `f`, minimises the loss. The default finds the gradient's zero."""
@@ -113,6 +115,10 @@ class Loss(ABC):
         """The loss to use in the coming round. An adaptive loss fixes its parameters here."""
         return self
 
+    def measures(self, of_round: "Loss") -> dict[str, float]:
+        """What `Model.history` shows of the loss that `for_round` gave."""
+        return {}
+
     def for_validation(self) -> "Loss":
         """A loss that stays the same from round to round, by which rounds are compared."""
         return self
@@ -120,6 +126,14 @@ class Loss(ABC):
     def target_rule(self, y: pl.Expr) -> tuple[pl.Expr, str] | None:
         """Which targets are allowed, as a condition and in words."""
         return None
+
+    def outputs(self, classes: tuple[str, ...] | None = None) -> Outputs:
+        """What a model of this loss predicts, given the target's labels if it has them."""
+        return Outputs(LINKS[self.link]) if classes is None else Classes(LINKS[self.link], classes)
+
+    def parts(self) -> list["Loss"]:
+        """Losses that are boosted one after the other, each for its own outputs."""
+        return [self]
 
 
 def require_between(name: str, value: object, low: float, high: float, *, closed: bool = False) -> None:

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any
+from typing import Any, cast
 
 from plboost.errors import PlboostError, suggest
 from plboost.losses.base import Loss
 from plboost.losses.likelihood import Gamma, LogLoss, Poisson, Tweedie
 from plboost.losses.regression import AbsoluteError, Huber, Quantile, SquaredError
+from plboost.losses.softmax import Ranking, Softmax
 
 LOSSES: dict[str, Any] = {
     "squared_error": SquaredError,
@@ -18,13 +19,33 @@ LOSSES: dict[str, Any] = {
     "gamma": Gamma,
     "tweedie": Tweedie,
     "log_loss": LogLoss,
+    "softmax": Softmax,
+    "ranking": Ranking,
 }
 CUSTOM = "custom"
+# What LightGBM, XGBoost, CatBoost and scikit-learn call them.
+_ELSEWHERE = {
+    "squared_error": "l2 mse rmse regression regression_l2 mean_squared_error reg:squarederror ls",
+    "absolute_error": "l1 mae regression_l1 mean_absolute_error reg:absoluteerror lad",
+    "huber": "reg:pseudohubererror",
+    "poisson": "count:poisson",
+    "gamma": "reg:gamma",
+    "tweedie": "reg:tweedie",
+    "log_loss": "binary logloss binary_logloss binary:logistic reg:logistic cross_entropy xentropy",
+    "softmax": "multiclass multi_logloss multi:softprob multi:softmax mlogloss",
+    "ranking": "lambdarank rank_xendcg rank:ndcg rank:pairwise yetirank",
+}
 
 
 def resolve_loss(loss: object) -> Loss:
     if isinstance(loss, Loss):
         return loss
+    if isinstance(loss, Mapping) and loss.get("name") == CUSTOM:
+        raise PlboostError(
+            f"The model was trained with your own loss, {loss.get('class')}. Pass it again as `loss`."
+        )
+    if isinstance(loss, Mapping) and loss.get("name") in LOSSES:  # as `Model.options` has it
+        return cast(Loss, rebuild_loss(loss))
     if not isinstance(loss, str):
         raise PlboostError(
             f"`loss` must be a name or an instance of pb.Loss, such as pb.Huber(), not {loss!r}."
@@ -32,18 +53,18 @@ def resolve_loss(loss: object) -> Loss:
     if loss == "quantile":
         raise PlboostError("The quantile loss needs its level: give loss=pb.Quantile(0.9).")
     if loss not in LOSSES:
-        raise PlboostError(f"There is no `loss` {loss!r}. {suggest(loss, LOSSES)}")
+        raise PlboostError(f"There is no `loss` {loss!r}. {suggest(loss, LOSSES, _ELSEWHERE)}")
     return LOSSES[loss]()  # type: ignore[no-any-return]
 
 
 def quantile_levels(loss: Loss) -> tuple[float, ...] | None:
-    """The levels of a quantile set. None for a loss with one output."""
-    return loss.alpha if isinstance(loss, Quantile) and isinstance(loss.alpha, tuple) else None
+    """BRIDGE"""
+    return getattr(loss.outputs(), "levels", None)
 
 
 def loss_per_output(loss: Loss) -> list[Loss]:
-    levels = quantile_levels(loss)
-    return [loss] if levels is None else [Quantile(level) for level in levels]
+    """BRIDGE"""
+    return loss.parts()
 
 
 def describe_loss(loss: Loss) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import polars as pl
 
 from plboost.errors import PlboostError, suggest
 from plboost.losses.base import AllRows, LeafRows, Loss, require_between
+from plboost.losses.outputs import Outputs, Quantiles
 from plboost.losses.quantile import quantile
 
 _DEFAULT_ALPHA = 0.9
@@ -75,6 +76,12 @@ class Quantile(_QuantileLeaves):
             raise PlboostError("A quantile set has a loss for each quantile. Use Quantile(alpha) for one.")
         return self.alpha
 
+    def outputs(self, classes: tuple[str, ...] | None = None) -> Outputs:
+        return Quantiles.of(self.alpha) if isinstance(self.alpha, tuple) else super().outputs()
+
+    def parts(self) -> list[Loss]:
+        return [Quantile(level) for level in self.alpha] if isinstance(self.alpha, tuple) else [self]
+
     def value(self, y: pl.Expr, f: pl.Expr) -> pl.Expr:
         return (y - f) * pl.when(y - f > 0).then(self.level).otherwise(self.level - 1)
 
@@ -131,6 +138,9 @@ class Huber(_QuantileLeaves):
         delta = rows.quantile((y - f).abs(), self.alpha)
         # As delta falls to 0 Huber becomes absolute error, while its own gradient would vanish.
         return replace(self, alpha=None, delta=delta) if delta > 0 else AbsoluteError()
+
+    def measures(self, of_round: Loss) -> dict[str, float]:
+        return {"delta": getattr(of_round, "delta", 0.0)}
 
     def for_validation(self) -> Loss:
         return self if self.alpha is None else AbsoluteError()

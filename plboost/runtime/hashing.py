@@ -18,17 +18,17 @@ def mix(state: np.uint64, position: int) -> np.uint64:
 
 
 @kernel
-def _fill_keys(stream: np.uint64, first_row: int, keys: Array) -> None:
+def _fill_keys(stream: np.uint64, row_numbers: Array, keys: Array) -> None:
     for i in range(len(keys)):
-        keys[i] = mix(stream, first_row + i) >> np.uint64(32)
+        keys[i] = mix(stream, row_numbers[i]) >> np.uint64(32)
 
 
 def random_stream(*labels: int) -> np.uint64:
     return np.uint64(np.random.SeedSequence(labels).generate_state(1, np.uint64)[0])
 
 
-def row_keys(stream: np.uint64, first_row: int, count: int) -> Array:
+def row_keys(stream: np.uint64, row_numbers: Array) -> Array:
     """A uniform number below KEY_RANGE for each of these global row numbers."""
-    keys = np.empty(count, np.uint32)
-    _fill_keys(stream, first_row, keys)
+    keys = np.empty(len(row_numbers), np.uint32)
+    _fill_keys(stream, row_numbers, keys)
     return keys

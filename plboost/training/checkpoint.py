@@ -17,10 +17,10 @@ from plboost.errors import PlboostError
 from plboost.io.storage.failures import attempting
 from plboost.io.storage.files import write_bytes
 from plboost.io.storage.locations import PathLike, is_remote, locate
+from plboost.training.fold import Standing
 from plboost.training.growth.nodes import NODE, FittedTree, GrownTree
 
 _MAGIC = b"plboost checkpoint 1 "
-_STORED = np.dtype([("node", NODE), ("goes_right", np.uint8, 32), ("value", float), ("weight", float)])
 
 
 def checkpoint_path(path: PathLike) -> Path:
@@ -32,9 +32,11 @@ def checkpoint_path(path: PathLike) -> Path:
 
 
 class Checkpoint:
-    def __init__(self, path: Path, identity: object) -> None:
-        """The `repr` of `identity` stands for the data and every option."""
-        self._path, self._count = path, 0
+    def __init__(self, path: Path, identity: object, n_outputs: int) -> None:
+        """The `repr` of `identity` stands for the data and every option. A tree moves `n_outputs` outputs."""
+        sides, values = ("goes_right", np.uint8, 32), ("value", float, (n_outputs,))
+        self._stored = np.dtype([("node", NODE), sides, values, ("weight", float)])
+        self._path, self._seen = path, 0
         self._saved: deque[FittedTree] = deque()
         header = _MAGIC + hashlib.sha256(repr(identity).encode()).hexdigest().encode() + b"\n"
         with attempting(f"open the checkpoint {path}", None):
@@ -49,20 +51,25 @@ class Checkpoint:
                     )
                     raise PlboostError(f"The `checkpoint` {path} {fault}. Give a new path, or delete it.")
                 end = log.tell()
-                while tree := _decode(log.readline(), len(self._saved)):
+                while tree := _decode(log.readline(), len(self._saved), self._stored):
                     self._saved.append(tree)
                     end = log.tell()
+                self._count = len(self._saved)
                 log.truncate(end)  # a round cut short by the kill is grown again
 
-    def next_saved(self) -> FittedTree | None:
-        if not self._saved:
-            return None
-        self._count += 1
-        return self._saved.popleft()
+    def after_round(self, done: Standing) -> None:
+        """Append those of a round's trees that did not come from the log."""
+        for fold in done.folds:
+            if self._seen >= self._count:
+                self._save(fold.latest)
+            self._seen += 1
 
-    def save(self, fitted: FittedTree) -> None:
-        stored = np.empty(len(fitted.values), _STORED)
-        stored["node"], stored["value"], stored["weight"] = fitted.tree.nodes, fitted.values, fitted.weight
+    def next_saved(self) -> FittedTree | None:
+        return self._saved.popleft() if self._saved else None
+
+    def _save(self, fitted: FittedTree) -> None:
+        stored = np.empty(len(fitted.weight), self._stored)
+        stored["node"], stored["value"], stored["weight"] = fitted.tree.nodes, fitted.values.T, fitted.weight
         stored["goes_right"] = np.packbits(fitted.tree.goes_right, axis=1)
         line = b"%d %s\n" % (self._count, base64.b64encode(zlib.compress(stored.tobytes(), 1)))
         with attempting(f"write the checkpoint {self._path}", None), self._path.open("ab") as log:
@@ -70,16 +77,16 @@ class Checkpoint:
         self._count += 1
 
 
-def _decode(line: bytes, position: int) -> FittedTree | None:
+def _decode(line: bytes, position: int, dtype: np.dtype[np.void]) -> FittedTree | None:
     """The round on a line, unless the line is cut, out of place or fails zlib's checksum."""
     number, _, payload = line.partition(b" ")
     if number != b"%d" % position or not line.endswith(b"\n"):
         return None
     try:
-        stored = np.frombuffer(zlib.decompress(base64.b64decode(payload)), _STORED)
+        stored = np.frombuffer(zlib.decompress(base64.b64decode(payload)), dtype)
     except (ValueError, zlib.error):
         return None
     tree = GrownTree(
         stored["node"].copy(), np.unpackbits(stored["goes_right"], axis=1), np.arange(len(stored))
     )
-    return FittedTree(tree, stored["value"].copy(), stored["weight"].copy())
+    return FittedTree(tree, stored["value"].T.copy(), stored["weight"].copy())

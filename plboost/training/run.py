@@ -1,41 +1,37 @@
-"""A whole fit: survey and bin the data, choose what was not given, and boost each output."""
+"""A whole fit: prepare the data, choose what was not given, boost each part, and finish the model."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
-from plboost.data.category_groups import group_rare_categories
-from plboost.data.choose_bins import Binning, choose_bins
-from plboost.data.roles import Roles
-from plboost.data.survey import Survey
-from plboost.errors import PlboostError
-from plboost.io.sources import Source
+from plboost.data.derived import inputs_of
+from plboost.data.recipes import calendar_parts
+from plboost.evaluation.levels import adjustments
+from plboost.evaluation.named import Named
 from plboost.losses.base import Loss
-from plboost.losses.catalogue import describe_loss, loss_per_output, quantile_levels
-from plboost.losses.links import LINKS
-from plboost.losses.outputs import Outputs, Quantiles
-from plboost.record import history_frame
-from plboost.runtime.progress import progress_bar
+from plboost.losses.catalogue import describe_loss
+from plboost.losses.outputs import Adjustment, Outputs, Quantiles
+from plboost.losses.regression import Quantile
+from plboost.runtime.arrays import Floats
+from plboost.training.boosting import Boosting, Part
 from plboost.training.checkpoint import Checkpoint
 from plboost.training.collector import TreeCollector
-from plboost.training.defaults import (
-    HOLDOUT_SHARE,
-    PROGRESS_TOLERANCE,
-    REFIT_GROWTH,
-    choose_settings,
-    holdout_count,
-)
-from plboost.training.growth.nodes import FittedTree
-from plboost.training.loop import Boosting
-from plboost.training.options import MAX_TREES, Options, Settings
-from plboost.training.rounds import repeat_while
-from plboost.training.rows.columns import F, Y, expressions_of
-from plboost.training.stopping import Validated, boost_with_validation, holdout
-from plboost.training.table import Selection, Table
+from plboost.training.defaults import adds_extras, choose_settings, hessian_of_a_row
+from plboost.training.holdouts import Holdout
+from plboost.training.leaves.plan import LeafPlan
+from plboost.training.options import Settings
+from plboost.training.preparing import Prepared
+from plboost.training.round import Round
+from plboost.training.rows.columns import F, Y
+from plboost.training.rows.shard import Outcomes
+from plboost.training.search import search
+from plboost.training.trials import Trial
+from plboost.training.watching import History
 from plboost.trees.booster import Booster
 from plboost.trees.ensemble import Ensemble
 
@@ -44,13 +40,13 @@ from plboost.trees.ensemble import Ensemble
 class Request:
     """A checked call of `fit`."""
 
-    source: Source
-    table: Table
-    roles: Roles
+    data: Prepared
     loss: Loss
-    options: Options
-    init: float | Booster | None
-    validation: Table | float | None
+    given: Mapping[str, Any]  # of the settings
+    init: float | None
+    validation_share: float | None
+    metric: Named | None
+    callbacks: Sequence[Callable[[Round], object]]
     progress: bool | None
     checkpoint: Path | None
 
@@ -62,161 +58,180 @@ class Trained(NamedTuple):
     history: pl.DataFrame
 
 
-class _Output(NamedTuple):
-    start: float
+class _Fitted(NamedTuple):
+    """One part of the model."""
+
+    start: Floats
     ensemble: Ensemble
     history: pl.DataFrame
     rows: int
 
+    def shifted(self, shift: float) -> "_Fitted":
+        """The last tree carries the shift, so that the model's first rounds stay as they stood."""
+        trees = self.ensemble
+        if not len(trees):
+            return self._replace(start=self.start + shift)
+        value = trees.nodes.value + shift * ((trees.tree_of == len(trees) - 1) & ~trees.is_split)
+        return self._replace(ensemble=replace(trees, nodes=trees.nodes._replace(value=value)))
+
 
 def train(request: Request) -> Trained:
-    run = _Fit(request)
-    outputs = [run.boost(output, loss) for output, loss in enumerate(loss_per_output(request.loss))]
-    ensembles = tuple(output.ensemble for output in outputs)
-    if isinstance(earlier := request.init, Booster):
-        booster = replace(earlier, features=run.binning.features, ensembles=earlier.ensembles + ensembles)
-    else:
-        starts, quantiles = tuple(output.start for output in outputs), quantile_levels(request.loss)
-        booster = Booster(
-            run.binning.features,
-            request.roles.offset,
-            Outputs(LINKS[request.loss.link]) if quantiles is None else Quantiles.of(quantiles),
-            starts,
-            ensembles,
+    data, outputs = request.data, request.loss.outputs(request.data.roles.classes)
+    losses = request.loss.parts()
+    width = len(outputs) // len(losses)
+    parts = [Part(loss, range(at * width, (at + 1) * width)) for at, loss in enumerate(losses)]
+    has_validation = request.validation_share is not None or data.validation is not None
+    holdouts = [] if has_validation or "n_estimators" in request.given else data.splitter.for_trials()
+    validation = (
+        None if request.validation_share is None else data.splitter.for_validation(request.validation_share)
+    )
+
+    boosting = Boosting(data, request.init, request.metric, request.callbacks, request.progress)
+    settings = _first_settings(request, boosting, parts[0], stops_early=has_validation or bool(holdouts))
+    if request.checkpoint is not None:
+        boosting.log = Checkpoint(request.checkpoint, _identity(request, settings), width)
+    counts = np.broadcast_to(settings.n_estimators, len(parts)).tolist()
+    histories = [boosting.history(part, watched=True) for part in parts]
+    if holdouts:
+        settings, counts, histories = _choose(request, boosting, parts, settings, holdouts)
+
+    fitted = [
+        _fit(boosting, part, replace(settings, n_estimators=count), validation, history)
+        for part, count, history in zip(parts, counts, histories, strict=True)
+    ]
+    counts = [len(each.ensemble) for each in fitted]
+    settings = replace(settings, n_estimators=counts if len(set(counts)) > 1 else counts[0])
+    history = pl.concat([each.history for each in fitted], how="diagonal")
+    return Trained(_booster(boosting, settings, outputs, fitted), settings, fitted[0].rows, history)
+
+
+def _first_settings(request: Request, boosting: Boosting, part: Part, *, stops_early: bool) -> Settings:
+    """Those that need no trial. It loads the data."""
+    data, given = request.data, request.given
+    inputs = inputs_of(data.roles.features, data.given)
+    settings = choose_settings(given, request.loss, data.rows, len(inputs), stops_early=stops_early)
+    if "derived" not in given and data.earlier is None and adds_extras(given):
+        free = [each for each in inputs if not settings.monotone.get(each.name)]
+        settings = replace(settings, derived=calendar_parts(data.sample, free))
+    data.load(settings)
+    if "l2_regularization" in given:
+        return settings
+    unit = hessian_of_a_row(
+        part.loss,
+        lambda: data.table.shard(boosting.cut(part, settings)),
+        lambda rows: boosting.start(part, rows)[0],
+    )
+    return replace(settings, l2_regularization=settings.l2_regularization * unit)
+
+
+def _identity(request: Request, settings: Settings) -> object:
+    """Whatever could change a tree."""
+    data, loss = request.data, request.loss
+    digests = [table.digest() for table in (data.table, data.validation) if table is not None]
+    plain = {
+        name: value for name, value in vars(loss).items() if isinstance(value, int | float | str | tuple)
+    }
+    formulas = [
+        list(
+            map(
+                str,
+                [
+                    part.value(Y, F),
+                    part.negative_gradient(Y, F),
+                    plan.value,
+                    *(s.values for s in plan.statistics),
+                ],
+            )
         )
-    settings = replace(run.settings, n_estimators=max(map(len, ensembles)))
-    return Trained(booster, settings, outputs[0].rows, pl.concat(output.history for output in outputs))
+        + [statistic.level for statistic in plan.statistics]
+        for part in loss.parts()
+        for plan in [LeafPlan(part, weighted=True)]
+    ]
+    # A chosen λ is a float sum, whose last bits depend on how the rows are shared out.
+    options = (
+        replace(settings, l2_regularization=0).record(),
+        {**request.given, "histograms": None},
+        request.init,
+    )
+    metric = request.metric and (request.metric.name, request.metric.higher_is_better)
+    bins = [each.bins for each in data.inputs(settings)]
+    return digests, request.validation_share, bins, options, metric, describe_loss(loss), plain, formulas
 
 
-class _Fit:
-    def __init__(self, request: Request) -> None:
-        self._request = request
-        self._earlier = request.init if isinstance(request.init, Booster) else None
-        self._start = 0.0 if isinstance(request.init, Booster) else request.init
-        survey, weighted = self._survey(request.table, "data")
-        self.rows = survey.rows
-        leaves_count_open = request.validation is None and request.options.n_estimators is None
-        self._chooses_count = leaves_count_open and holdout_count(self.rows) > 0
-        stops_early = self._chooses_count or request.validation is not None
-        self.settings = choose_settings(
-            request.options, self.rows, len(request.roles.features), stops_early=stops_early
+def _choose(
+    request: Request, boosting: Boosting, parts: list[Part], settings: Settings, holdouts: list[Holdout]
+) -> tuple[Settings, list[int], list[History]]:
+    """The middle part decides the settings. Then each finds its own tree count."""
+    middle = parts[len(parts) // 2]
+    best: Trial | None = search(boosting, middle, settings, holdouts, request.given)
+    assert best is not None
+    settings, haste = best.settings, best.haste
+    calibrates = (
+        isinstance(request.loss, Quantile)
+        and "calibration" not in request.given
+        and adds_extras(request.given)
+    )
+    counts, histories, held_out = [], [], []
+    for part in parts:
+        trial = (
+            best if part is middle else Trial(boosting, part, settings, holdouts, haste, watched=True).run()
         )
-        self.binning = self._choose_bins(survey, weighted)
-        del survey
-        if isinstance(request.validation, float):
-            if self.rows < 2:
-                raise PlboostError(
-                    "One row cannot be split for `validation`. Give more rows, or leave it out."
-                )
-        elif request.validation is not None:
-            held_out, weighted_validation = self._survey(request.validation, "validation data")
-            self._load(request.validation, held_out.rows, weighted_validation)
-        self._load(request.table, self.rows, weighted)
-        self._checkpoint = (
-            None if request.checkpoint is None else Checkpoint(request.checkpoint, self._identity())
+        counts.append(trial.count)
+        histories.append(
+            boosting.history(part, watched=not trial.history.was_stopped, of_trial=trial.measures())
         )
+        if calibrates:
+            held_out.append(Outcomes.joined(trial.outcomes()))
+    if calibrates:
+        levels = [part.loss.level for part in parts if isinstance(part.loss, Quantile)]
+        raw, rows = np.concatenate([each.raw for each in held_out]), held_out[0]
+        moves = adjustments(
+            levels, raw, rows.target, rows.weight, monotone=any(settings.monotone.values()), conformal=False
+        )
+        settings = replace(settings, calibration=list(map(list, moves)))
+    return settings, counts, histories
 
-    def _identity(self) -> object:
-        """Whatever could change a tree."""
-        request, validation = self._request, self._request.validation
-        held_out = validation if validation is None or isinstance(validation, float) else validation.digest()
-        formulas = [list(map(str, expressions_of(loss))) for loss in loss_per_output(request.loss)]
-        options = self.settings.record(), request.options.n_estimators, self._start
-        return request.table.digest(), held_out, self.binning, options, describe_loss(request.loss), formulas
 
-    def _survey(self, table: Table, what: str) -> tuple[Survey, bool]:
-        """The survey, and whether weights differ: equal weights are no weights."""
-        request = self._request
-        survey, audit = table.survey(request.loss, features=table is request.table)
-        with request.source.reading() if table is request.table else nullcontext():  # names the file
-            audit.require_clean(survey.rows, request.roles, request.loss, what)
-        return survey, audit.least_weight < audit.greatest_weight
+def _fit(
+    boosting: Boosting, part: Part, settings: Settings, validation: Holdout | None, history: History
+) -> _Fitted:
+    fold, trees = boosting.fold(part, settings, validation), TreeCollector(boosting.data.inputs(settings))
+    total = fold.rows.mean(Y) if settings.balance else 0.0
+    stopping = [] if fold.held_out is None else [boosting.stopping([fold])]
+    boosting.run(
+        "Fitting", [fold], settings.n_estimators, lambda _: trees.append(fold.latest), history, *stopping
+    )
+    kept = stopping[0].best_round if stopping else fold.rounds
+    fitted = _Fitted(
+        fold.start,
+        trees.ensemble(part.outputs.start, kept),
+        history.frame(part.outputs.start, kept),
+        fold.rows.rows,
+    )
+    if total <= 0:
+        return fitted
+    for each in stopping:
+        each.rewind(training_rows=True)
+    return fitted.shifted(math.log(total / fold.rows.mean(F.exp())))
 
-    def _choose_bins(self, survey: Survey, weighted: bool) -> Binning:
-        roles = self._request.roles
-        weight = roles.weight if weighted else None
-        binning = choose_bins(survey, roles.features, weight, self.settings.max_bins)
-        binning = group_rare_categories(binning, survey, roles.target, weight, self.settings.category_groups)
-        if self._earlier is None:
-            return binning
-        pairs = list(zip(self._earlier.features, binning.features, strict=True))
-        for old, new in pairs:
-            if "empty" not in (old.type, new.type) and not old.accepts(new.dtype):
-                raise PlboostError(
-                    f"Column {old.name!r} is {new.type} here, but {old.type} in `init`. Cast it."
-                )
-        return binning._replace(features=tuple(new if old.type == "empty" else old for old, new in pairs))
 
-    def _load(self, table: Table, rows: int, weighted: bool) -> None:
-        binning = self.binning if table is self._request.table else self.binning._replace(out_of_fold={})
-        table.scale_weights(table.load(binning, self._earlier, weighted=weighted) / rows)
-
-    def boost(self, output: int, loss: Loss) -> _Output:
-        settings, validation = self.settings, self._request.validation
-        validated, held_out = None, None
-        if self._chooses_count:
-            validated = self._try_on_holdouts(output, loss)
-            count = round(validated.best_rounds * REFIT_GROWTH)
-            settings = replace(settings, n_estimators=min(count, MAX_TREES))
-        if isinstance(validation, float):
-            held_out = holdout(self.rows, validation, settings.seed)
-            validation = self._request.table
-
-        boosting = self._begin(output, loss, settings, held_out)
-        trees = TreeCollector(self.binning)
-        with self._progress("Fitting", settings.n_estimators) as advance:
-
-            def step(boosting: Boosting) -> FittedTree:
-                trees.append(fitted := boosting.step())
-                advance(1)
-                return fitted
-
-            def play_round() -> bool:
-                if goes_on := boosting.rounds < settings.n_estimators:
-                    step(boosting)
-                return goes_on
-
-            if validation is None:
-                repeat_while(play_round, on_polars_thread=boosting.shard.is_small)
-                kept = settings.n_estimators
-            else:
-                validated = boost_with_validation(
-                    [(boosting, validation.shard(output, settings, held_out))], step
-                )
-                kept = validated.best_rounds
-
-        ensemble = trees.ensemble(output).first(kept).without_unused_edges()
-        rounds_before = 0 if self._earlier is None else sum(map(len, self._earlier.ensembles_of(output)))
-        measures = boosting.losses(), boosting.deltas, [] if validated is None else validated.losses
-        history = history_frame(output, rounds_before, kept, *measures)
-        return _Output(boosting.start, ensemble, history, boosting.shard.rows)
-
-    def _begin(self, output: int, loss: Loss, settings: Settings, held_out: Selection | None) -> Boosting:
-        shard = self._request.table.shard(output, settings, held_out and held_out._replace(inside=False))
-        start = self._start
-        if start is None and held_out is not None:
-            try:
-                start = loss.start(Y, F, shard)
-            except PlboostError:  # as when the only claim, or the only row of a class, was held out
-                start = loss.start(Y, F, self._request.table.shard(output, settings))
-        return Boosting(shard, loss, settings, self.binning, start, self._checkpoint)
-
-    def _progress(self, label: str, total: int | None) -> AbstractContextManager[Callable[[int], object]]:
-        return progress_bar(label, total=total, unit="trees", show=self._request.progress)
-
-    def _try_on_holdouts(self, output: int, loss: Loss) -> Validated:
-        table, settings = self._request.table, self.settings
-        holdouts = [
-            holdout(self.rows, HOLDOUT_SHARE, settings.seed, fold) for fold in range(holdout_count(self.rows))
-        ]
-        folds = [
-            (self._begin(output, loss, settings, rows), table.shard(output, settings, rows))
-            for rows in holdouts
-        ]
-        with self._progress("Choosing the tree count", None) as advance:
-
-            def step(boosting: Boosting) -> FittedTree:
-                advance(1)
-                return boosting.step(keep_history=False)
-
-            return boost_with_validation(folds, step, PROGRESS_TOLERANCE)
+def _booster(boosting: Boosting, settings: Settings, outputs: Outputs, fitted: list[_Fitted]) -> Booster:
+    data, earlier = boosting.data, boosting.data.earlier
+    moves = tuple(
+        Adjustment(int(start), int(end), share, shift) for start, end, share, shift in settings.calibration
+    )
+    if moves and isinstance(outputs, Quantiles):
+        outputs = replace(outputs, adjustments=moves)
+    elif moves:
+        fitted = [fitted[0].shifted(moves[0].shift)]
+    starts = np.concatenate([each.start for each in fitted]) + (0.0 if earlier is None else earlier.starts)
+    return Booster(
+        data.features(),
+        data.roles.offset,
+        outputs,
+        tuple(starts.tolist()),
+        (*(() if earlier is None else earlier.ensembles), *(each.ensemble for each in fitted)),
+        data.roles.exposure,
+        data.with_recipes(settings.derived),
+        boosting.trend(settings),
+    )

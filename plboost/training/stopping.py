@@ -1,70 +1,55 @@
-"""Boosting until held-out rows stop improving."""
+"""Early stopping, as a callback of the loop."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
-import numpy as np
-
-from plboost.runtime.hashing import KEY_RANGE
+from plboost.training.fold import Fold, Standing
 from plboost.training.growth.nodes import FittedTree
-from plboost.training.loop import Boosting, fixed_term
-from plboost.training.rounds import repeat_while
-from plboost.training.rows.columns import F, Y
-from plboost.training.rows.shard import Shard
-from plboost.training.table import Selection, selection_keys
 
-_EXACT_HOLDOUT_BELOW_ROWS = 1 << 20
 # Data without noise improves for ever. This share of the loss before the first tree no longer matters.
 _NEGLIGIBLE_LOSS = 1e-12
 
 
-def holdout(rows: int, share: float, seed: int, fold: int = 0) -> Selection:
-    """A seeded share of the rows: at least one, and never all. Different folds do not overlap."""
-    if rows >= _EXACT_HOLDOUT_BELOW_ROWS:
-        width = round(min(max(share, 1e-4), 1 - 1e-4) * KEY_RANGE)
-        return Selection(fold * width, (fold + 1) * width, inside=True)
-    count = min(max(round(share * rows), 1), rows - 1)
-    keys = np.sort(selection_keys(seed, 0, rows))
-    return Selection(int(keys[fold * count]), int(keys[(fold + 1) * count]), inside=True)
+class Stopping:
+    """Stops after `early_stopping_rounds` that lower the held-out loss by no more than the share `tolerance`.
 
-
-class Validated(NamedTuple):
-    best_rounds: int
-    losses: list[float]  # after each round that was run
-
-
-def boost_with_validation(
-    folds: Sequence[tuple[Boosting, Shard]], step: Callable[[Boosting], FittedTree], tolerance: float = 0.0
-) -> Validated:
-    """Boost each fold in step with the others, and watch the mean loss of their held-out shards.
-
-    It stops at the cap, or after `early_stopping_rounds` that lower the loss by no more than the share `tolerance`.
+    With a `direction`, 1 for down and -1 for up, it watches the folds' metric, if they define it.
     """
-    settings, loss = folds[0][0].settings, folds[0][0].loss.for_validation()
-    moving, fixed = loss.split_value(Y, F)[0], sum(fixed_term(loss, held_out) for _, held_out in folds)
-    for boosting, held_out in folds:
-        held_out.begin(boosting.loss, boosting.start, boosting.layout)
 
-    def measure() -> float:
-        return (fixed + sum(held_out.mean(moving) for _, held_out in folds)) / len(folds)
+    def __init__(self, folds: Sequence[Fold], direction: int | None, tolerance: float = 0.0) -> None:
+        before = Standing(folds)
+        self._direction = None if direction is None or before.metric is None else direction
+        self._folds, self._tolerance = folds, tolerance if self._direction is None else 0.0
+        self._patience = folds[0].settings.early_stopping_rounds or folds[0].settings.n_estimators
+        #: Before any tree and after each round. Lower is better.
+        self.scores = [self._score(before)]
+        self.best_round = self._progressed_at = 0
+        self.has_stopped = False
+        self._since_best: list[list[FittedTree]] = []
 
-    losses, best_rounds, progressed_at = [measure()], 0, 0
-    patience = settings.early_stopping_rounds or settings.n_estimators
+    @property
+    def best_score(self) -> float:
+        return self.scores[self.best_round]
 
-    def play_round() -> bool:
-        nonlocal best_rounds, progressed_at
-        if (rounds := len(losses)) > settings.n_estimators:
-            return False
-        for boosting, held_out in folds:
-            fitted = step(boosting)
-            held_out.add(fitted.tree, fitted.values)
-        losses.append(measure())
-        if losses[-1] < losses[best_rounds]:
-            best_rounds = rounds
-        if losses[-1] < losses[progressed_at] - tolerance * abs(losses[progressed_at]):
-            progressed_at = rounds
-        return rounds - progressed_at < patience and not 0 <= losses[-1] <= _NEGLIGIBLE_LOSS * losses[0]
+    def _score(self, done: Standing) -> float:
+        value = done.validation_loss if self._direction is None else done.metric
+        return float("nan") if value is None else value * (self._direction or 1)
 
-    is_small = all(boosting.shard.is_small and held_out.is_small for boosting, held_out in folds)
-    repeat_while(play_round, on_polars_thread=is_small)
-    return Validated(best_rounds, losses[1:])
+    def __call__(self, done: Standing) -> bool:
+        scores = self.scores
+        scores.append(score := self._score(done))
+        self._since_best.append([fold.latest for fold in self._folds])
+        if score < self.best_score:
+            self.best_round, self._since_best = done.round, []
+        if score < scores[self._progressed_at] - self._tolerance * abs(scores[self._progressed_at]):
+            self._progressed_at = done.round
+        is_solved = self._direction is None and 0 <= score <= _NEGLIGIBLE_LOSS * scores[0]
+        self.has_stopped = is_solved or done.round - self._progressed_at >= self._patience
+        return self.has_stopped
+
+    def rewind(self, *, training_rows: bool) -> None:
+        """Take the trees after the best round back out of the training rows' predictions, or the held-out rows'."""
+        for trees in reversed(self._since_best):
+            for fold, fitted in zip(self._folds, trees, strict=True):
+                shard = fold.rows if training_rows else fold.held_out
+                assert shard is not None
+                shard.add(fitted.tree, -fitted.values)

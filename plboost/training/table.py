@@ -1,152 +1,251 @@
-"""A table streamed twice: once to survey it, and once into one-byte bins."""
+"""A table that is streamed: to survey it, and then into one-byte bins."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import polars as pl
 
 from plboost.data.batches import batches
 from plboost.data.binning import binners, write_bins
-from plboost.data.bins import CategoryBins
 from plboost.data.category_groups import out_of_fold_bins
-from plboost.data.choose_bins import Binning
+from plboost.data.choose_bins import Binned
+from plboost.data.derived import Derived, derived_expressions
 from plboost.data.roles import Roles
-from plboost.data.survey import Survey
-from plboost.data.targets import Audit
+from plboost.data.schema import Feature
+from plboost.data.survey import Batch
+from plboost.data.trend import Trend, time_as_float
+from plboost.data.units import Units, sampling_keys
 from plboost.errors import PlboostError
 from plboost.io.sources import Source
-from plboost.losses.base import Loss
 from plboost.runtime.arrays import Array, Floats
-from plboost.runtime.hashing import random_stream, row_keys
+from plboost.runtime.hashing import KEY_RANGE, random_stream, row_keys
 from plboost.scoring.scorer import Scorer
+from plboost.training.holdouts import Selection
 from plboost.training.options import MAX_ROWS_PER_MACHINE, Settings
-from plboost.training.rows.shard import LocalShard, Shard
+from plboost.training.rows.classes import ClassShard
+from plboost.training.rows.shard import LocalShard, Rows, Shard
 from plboost.trees.booster import Booster
+
+_Result = TypeVar("_Result")
 
 _LEAST_WEIGHT = 1e-150  # so that no weight, nor its square, rounds to zero
 _KEPT_BYTES = 32 << 20  # a table this small is read only once
 
 
-class Selection(NamedTuple):
-    """The rows whose random keys are inside a range, or those outside it."""
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """What a pass makes of the stored columns: classes as codes, and derived features beside them."""
 
-    low: int
-    high: int
-    inside: bool
+    roles: Roles
+    derived: tuple[Derived, ...] = ()
+
+    def __call__(self, rows: pl.DataFrame) -> pl.DataFrame:
+        schema = rows.schema
+        if others := [each for each in self.roles.features if not each.accepts(schema[each.name])]:
+            rows = rows.with_columns(each.conform(rows[each.name]).alias(each.name) for each in others)
+        if not self.derived and self.roles.classes is None:
+            return rows
+        made = derived_expressions(self.roles.features, self.derived)
+        query = self.roles.with_codes(rows.lazy()).with_columns(
+            each.alias(name) for name, each in made.items()
+        )
+        return query.collect(engine="in-memory")
+
+
+@dataclass(frozen=True, eq=False)
+class Loading:
+    """All that turns a table into arrays."""
+
+    reading: Reading
+    usable: tuple[Binned, ...]
+    units: Units
+    earlier: Booster | None  # the model being continued
+    weighted: bool  # equal weights are no weights
+    by_query: bool
+
+
+class Cut(NamedTuple):
+    """Which part of a loaded table a shard is."""
+
+    outputs: range
+    settings: Settings
+    selection: Selection | None = None
+    columns: Sequence[int] | None = None  # of the usable features
+    trend: Trend | None = None
 
 
 class Table(Protocol):
     """Training or validation rows, on one machine or on a cluster."""
 
-    def survey(self, loss: Loss, *, features: bool) -> tuple[Survey, Audit]: ...
+    def scan(self, reading: Reading, visit: Callable[[Iterator[Batch]], _Result]) -> list[_Result]:
+        """What `visit` makes of each piece's rows."""
 
-    def load(self, binning: Binning, earlier: Booster | None, *, weighted: bool) -> float:
-        """Bin the rows and score them with the model being continued. Returns the sum of the weights."""
+    @property
+    def known_rows(self) -> int | None:
+        """The rows of all the pieces, where there are several."""
+
+    def load(self, loading: Loading) -> float:
+        """After a scan: bin the rows, and score them with any earlier model. Returns their summed weight."""
 
     def scale_weights(self, divisor: float) -> None: ...
 
     def digest(self) -> int:
         """A 64-bit checksum of the loaded rows. Those of a table's pieces add up to the table's."""
 
-    def shard(self, output: int, settings: Settings, selection: Selection | None = None) -> Shard: ...
-
-
-def selection_keys(seed: int, first_row: int, count: int) -> Array:
-    return row_keys(random_stream(seed, 5), first_row, count)
+    def shard(self, cut: Cut) -> Shard: ...
 
 
 class LocalTable:
-    def __init__(self, source: Source, roles: Roles, first_row: int = 0) -> None:
-        """`first_row` is the global number of the first row of non-zero weight."""
-        self._source, self._roles, self._first_row = source, roles, first_row
-        self._frame = roles.read(source.frame)
-        self._kept: list[pl.DataFrame] | None = None
-        self._rows = 0
+    known_rows = None
 
-    def _batches(self) -> Iterator[pl.DataFrame]:
+    def __init__(
+        self, source: Source, roles: Roles, first_row: int = 0, share: tuple[int, int] | None = None
+    ) -> None:
+        """`first_row` is its first row's number. With `share` (i, n) it has the i-th of n shares of the groups."""
+        self._source, self._frame, self._group = source, roles.read(source.frame), roles.group
+        self._first_row, self._share = first_row, share
+        self._kept: list[Batch] | None = None
+        self.rows: int | None = None
+
+    def _stream(self) -> Iterator[Batch]:
+        end = self._first_row
         with self._source.reading():
-            yield from batches(self._frame) if self._kept is None else self._kept
+            for rows in batches(self._frame):
+                numbers = np.arange(end, end := end + rows.height)
+                if self._share is not None and self._group is not None:
+                    keys = Units(0, ((self._group, None),)).keys(rows, numbers)
+                    is_own = (keys * self._share[1]).astype(np.intp) == self._share[0]
+                    rows, numbers = rows.filter(pl.Series(is_own)), numbers[is_own]
+                yield Batch(rows, numbers)
+            if end == self._first_row:
+                yield Batch(self._frame.collect_schema().to_frame(), np.arange(0))
 
-    def survey(self, loss: Loss, *, features: bool) -> tuple[Survey, Audit]:
-        roles, size = self._roles, 0.0
-        kept: list[pl.DataFrame] = []
-        survey = Survey.empty(self._frame.collect_schema(), roles.feature_names if features else [])
-        audit = Audit({})
-        for batch in self._batches():
-            survey = survey.extended(batch, self._first_row + survey.rows)
-            audit = audit.merged(Audit.of(batch, roles, loss))
-            size += batch.estimated_size()
-            kept = [*kept, batch] if size <= _KEPT_BYTES else []
-            if survey.rows > MAX_ROWS_PER_MACHINE:
+    def _batches(self, reading: Reading) -> Iterator[Batch]:
+        # Passes are matched by row number, so a query that may reorder its rows is run only once.
+        room = _KEPT_BYTES if getattr(self._source, "has_fixed_order", True) else np.inf
+        kept, count = list[Batch](), 0
+        for batch in self._stream() if self._kept is None else self._kept:
+            room, count = room - batch.rows.estimated_size(), count + len(batch.numbers)
+            kept = [*kept, batch] if room >= 0 else []
+            if count > MAX_ROWS_PER_MACHINE:
                 raise PlboostError(
                     f"One machine trains on at most {MAX_ROWS_PER_MACHINE:,} rows. Use `client`."
                 )
-        self._rows, self._kept = survey.rows, kept if size <= _KEPT_BYTES else None
-        return survey, audit
-
-    def load(self, binning: Binning, earlier: Booster | None, *, weighted: bool) -> float:
-        roles, rows = self._roles, self._rows
-        usable = [(binning.features[index], binning.bins[index]) for index in binning.usable]
-        scorer = None if earlier is None else Scorer(earlier)
-        self._bins, self._target = np.empty((len(usable), rows), np.uint8), np.empty(rows)
-        self._weight = np.empty(rows) if weighted else None
-        has_raw = earlier is not None or roles.offset is not None
-        self._raw = np.empty((1 if earlier is None else len(earlier.starts), rows)) if has_raw else None
-        end = 0
-        for batch in self._batches():
-            span = slice(end, end := end + batch.height)
-            if end > rows:
+            if self.rows is not None and count > self.rows:
                 break
-            write_bins(binners(usable, batch), self._bins[:, span])
-            for index, tables in binning.out_of_fold.items():
-                bins, values = binning.bins[index], batch[binning.features[index].name]
-                assert isinstance(bins, CategoryBins)
-                folded = out_of_fold_bins(bins, tables, values, self._first_row + span.start)
-                self._bins[binning.usable.index(index), span] = folded
-            self._target[span] = _floats(batch, roles.target)
-            if self._weight is not None:
-                self._weight[span] = _floats(batch, roles.weight)
-            if self._raw is not None:
-                self._raw[:, span] = _floats(batch, roles.offset) if scorer is None else scorer.raw(batch)
-        if end != rows:
+            with self._source.reading():
+                rows = reading(batch.rows)
+            yield Batch(rows, batch.numbers)
+        if self.rows not in (None, count):
             raise PlboostError(
                 "The data gave different rows when read twice. Collect it, or write it to a file."
             )
-        self._kept, self._given_weight = None, np.empty(0) if self._weight is None else self._weight
-        return float(rows if self._weight is None else self._weight.sum())
+        self.rows, self._kept = count, kept or None
+
+    def scan(self, reading: Reading, visit: Callable[[Iterator[Batch]], _Result]) -> list[_Result]:
+        return [visit(self._batches(reading))]
+
+    def load(self, loading: Loading) -> float:
+        assert self.rows is not None
+        roles, earlier, units, count = loading.reading.roles, loading.earlier, loading.units, self.rows
+        scorer = None if earlier is None else Scorer(earlier)
+        wanted = {
+            "target": True,
+            "weight": loading.weighted,
+            "unit": units.columns,
+            "time": roles.time is not None,
+        }
+        wanted["offset"] = (roles.offset, roles.exposure) != (None, None)
+        self._columns = columns = {name: np.empty(count) for name, is_wanted in wanted.items() if is_wanted}
+        self._bins, self._raw = np.empty((0, 0), np.uint8), None  # those of an earlier load go first
+        self._bins, self._keys = np.empty((len(loading.usable), count), np.uint8), np.empty(count, np.uint32)
+        self._raw = None if earlier is None else np.empty((len(earlier.starts), count))
+        self._by_query, end = loading.by_query, 0
+        for rows, numbers in self._batches(loading.reading):
+            span = slice(end, end := end + rows.height)
+            self._keys[span] = sampling_keys(units.seed, numbers)
+            if units.columns:
+                columns["unit"][span] = units.keys(rows, numbers)
+            plain = [(each.feature, each.bins) for each in loading.usable if each.out_of_fold is None]
+            outs = [
+                out[span]
+                for each, out in zip(loading.usable, self._bins, strict=True)
+                if each.out_of_fold is None
+            ]
+            write_bins(binners(plain, rows), outs)
+            for each, out in zip(loading.usable, self._bins, strict=True):
+                if each.out_of_fold is not None:
+                    out[span] = out_of_fold_bins(
+                        each, each.feature.conform(rows[each.feature.name]), self._units(span)
+                    )
+            columns["target"][span] = _floats(rows[roles.target])
+            if roles.weight is not None and loading.weighted:
+                columns["weight"][span] = _floats(rows[roles.weight])
+            if roles.time is not None:
+                time = Feature.of(roles.time, rows.schema[roles.time])
+                columns["time"][span] = rows.select(time_as_float(time)).to_series().to_numpy()
+            if "offset" in columns:
+                columns["offset"][span] = _offsets(rows, roles)
+            if self._raw is not None and scorer is not None:
+                self._raw[:, span] = scorer.before_trend(rows)
+        self._weight = columns.get("weight")
+        return float(count if self._weight is None else self._weight.sum())
+
+    def _units(self, rows: slice) -> Floats:
+        return self._columns["unit"][rows] if "unit" in self._columns else self._keys[rows] / KEY_RANGE
 
     def scale_weights(self, divisor: float) -> None:
         if self._weight is not None:
-            self._weight = np.maximum(self._given_weight / divisor, _LEAST_WEIGHT)
+            self._weight = np.maximum(self._columns["weight"] / divisor, _LEAST_WEIGHT)
 
     def digest(self) -> int:
-        keys = row_keys(random_stream(6), self._first_row, self._rows).astype(np.uint64) * 2 + 1
-        floats = [self._target, *[self._given_weight] * (self._weight is not None)]
-        floats += [] if self._raw is None else list(self._raw)
+        keys = row_keys(random_stream(6), self._keys.astype(np.int64)).astype(np.uint64) * 2 + 1
+        floats = [*self._columns.values(), *([] if self._raw is None else self._raw)]
         words = (bits ^ (bits >> 32) for bits in (values.view(np.uint64) for values in floats))
         sums = (int((keys * values).sum()) for values in chain(self._bins, words))
         return sum((2 * position + 1) * total for position, total in enumerate(sums)) % 2**64
 
-    def shard(self, output: int, settings: Settings, selection: Selection | None = None) -> LocalShard:
-        needs_keys = selection is not None or settings.subsample < 1
-        keys = selection_keys(settings.seed, self._first_row, self._rows) if needs_keys else None
-        raw = np.zeros(self._rows) if self._raw is None else self._raw[min(output, len(self._raw) - 1)].copy()
-        if selection is None or keys is None:
-            return LocalShard(self._bins, self._target, raw, self._weight, keys, settings)
-        chosen = ((keys >= selection.low) & (keys < selection.high)) == selection.inside
+    def shard(self, cut: Cut) -> LocalShard:
+        columns, keys, query = self._columns, self._keys, None
+        chosen: Array | slice = slice(None)
+        if cut.selection is not None:
+            chosen = np.flatnonzero(cut.selection.holds(self._units(slice(None)), columns.get("time")))
+        if self._by_query:
+            chosen = np.arange(len(keys))[chosen][columns["unit"][chosen].argsort(stable=True)]
+            query = columns["unit"][chosen]
+            keys = (
+                (columns["unit"] * 2.0**53).astype(np.uint64).astype(np.uint32)
+            )  # a sample has whole queries
+        bins = self._bins if isinstance(chosen, slice) else self._bins.take(chosen, axis=1)
+        if cut.columns is not None and len(cut.columns) < len(bins):
+            bins = bins[cut.columns]
+        target = columns["target"][chosen]
+        raw = np.zeros((len(cut.outputs), len(target)))
+        offset = columns["offset"][chosen] if "offset" in columns else None
+        if self._raw is not None:
+            raw += self._raw[cut.outputs.start : cut.outputs.stop, chosen]
+        elif offset is not None:
+            raw += offset
+        if cut.trend is not None:
+            level = cut.trend.level_of(pl.lit(pl.Series(columns["time"][chosen])))
+            if cut.trend.multiplies:
+                target = target / pl.select(level.exp()).to_series().to_numpy()
+            else:
+                raw += pl.select(level).to_series().to_numpy()
         weight = None if self._weight is None else self._weight[chosen]
-        return LocalShard(
-            self._bins.compress(chosen, axis=1),
-            self._target[chosen],
-            raw[chosen],
-            weight,
-            keys[chosen],
-            settings,
-        )
+        rows = Rows(bins, target, raw, weight, query, offset, keys[chosen])
+        return (LocalShard if len(raw) == 1 else ClassShard)(rows, cut.settings)
 
 
-def _floats(batch: pl.DataFrame, name: str | None) -> Floats:
-    assert name is not None
-    return batch.get_column(name).cast(pl.Float64).to_numpy()
+def _floats(values: pl.Series) -> Floats:
+    return values.cast(pl.Float64).to_numpy()
+
+
+def _offsets(rows: pl.DataFrame, roles: Roles) -> Floats | float:
+    offset = 0.0 if roles.offset is None else _floats(rows[roles.offset])
+    return offset + (
+        0.0 if roles.exposure is None else _floats(rows[roles.exposure].alias("").cast(pl.Float64).log())
+    )

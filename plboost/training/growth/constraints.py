@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from plboost.data.bins import CategoryBins
-from plboost.data.choose_bins import Binning
+from plboost.data.choose_bins import Binned
 from plboost.runtime.arrays import Array, Bools, Floats
 from plboost.runtime.kernels import kernel
 from plboost.training.growth.nodes import GrownTree
@@ -13,25 +12,27 @@ from plboost.training.growth.splits import FEATURE
 from plboost.training.options import Settings
 
 
-def describe_features(binning: Binning, settings: Settings, rows: int) -> Array:
-    """A FEATURE record for each usable feature."""
+def describe_features(usable: Sequence[Binned], settings: Settings, rows: int) -> Array:
+    """A FEATURE record for each."""
     described = []
-    for index in binning.usable:
-        bins, direction = binning.bins[index], settings.monotone.get(binning.features[index].name, 0)
+    for feature, bins, _, is_ordered, _ in usable:
         # Where all categories are small, none counts as rare, or the feature could not be learnt.
         rare_below = min(settings.category_min_rows, int(rows * settings.subsample / (bins.count + 1)))
-        described.append((bins.count + 1, isinstance(bins, CategoryBins), direction, rare_below))
+        described.append((bins.count + 1, not is_ordered, settings.monotone.get(feature.name, 0), rare_below))
     return np.array(described, FEATURE)
 
 
-def interaction_groups(binning: Binning, interactions: Sequence[Sequence[str]] | None) -> Bools:
-    """[group, usable feature]. A feature that is in no group is a group of its own."""
-    names = [binning.features[index].name for index in binning.usable]
+def interaction_groups(
+    origins: Sequence[Sequence[str]], interactions: Sequence[Sequence[str]] | None
+) -> Bools:
+    """[group, feature], from the user's columns that each comes from. One in no group is a group of its own."""
     if interactions is None:
-        return np.ones((1, len(names)), np.bool_)
-    listed = np.array([[name in group for name in names] for group in map(set, interactions)], np.bool_)
-    listed = listed.reshape(len(interactions), len(names))
-    return np.concatenate([listed, np.eye(len(names), dtype=np.bool_)[~listed.any(axis=0)]])
+        return np.ones((1, len(origins)), np.bool_)
+    groups = list(map(set, interactions))
+    groups += [{name} for name in sorted(set().union(*origins).difference(*groups))]
+    return np.array([list(map(group.issuperset, origins)) for group in groups], np.bool_).reshape(
+        len(groups), len(origins)
+    )
 
 
 def make_monotone(tree: GrownTree, features: Array, values: Floats, weight: Floats) -> None:

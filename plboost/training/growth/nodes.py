@@ -56,5 +56,5 @@ class Leaves(NamedTuple):
 
 class FittedTree(NamedTuple):
     tree: GrownTree
-    values: Floats  # shrunk, for each node
+    values: Floats  # shrunk, [output, node]
     weight: Floats

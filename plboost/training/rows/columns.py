@@ -10,7 +10,6 @@ from typing import Any, cast
 import polars as pl
 
 from plboost.errors import PlboostError
-from plboost.losses.base import Loss
 from plboost.runtime.arrays import Floats
 
 TARGET, RAW, RESIDUAL, WEIGHT = "target", "raw", "residual", "weight"
@@ -52,13 +51,18 @@ Y, F = pl.col(TARGET), pl.col(RAW)
 Y.__class__, F.__class__ = _Target, _Raw
 
 
+EXP_OF_RAW = F.exp().meta.output_name()
+
+
 def exponent_factor(name: str) -> float | None:
     """The c of a column that holds exp(c·f)."""
     return float(name.removeprefix(_EXP_OF_RAW_TIMES)) if name.startswith(_EXP_OF_RAW_TIMES) else None
 
 
 def derived(name: str) -> pl.Expr:
-    """How to compute a column from the target and the raw prediction."""
+    """How to compute a column. Either the raw prediction or the residual is always stored."""
+    if name == RAW:
+        return pl.col(TARGET) - pl.col(RESIDUAL)
     if (factor := exponent_factor(name)) is not None:
         return (pl.col(RAW) * factor).exp()
     if name != RESIDUAL:
@@ -101,29 +105,3 @@ def is_row_by_row(values: pl.Expr) -> bool:
     schema = dict.fromkeys([LEAF, *columns_used(values)], pl.Float64)
     # Polars counts a bare aggregation as separable, but not one beside a column.
     return values.cast(pl.Float64).add(pl.col(LEAF)).meta.is_row_separable(schema=schema)
-
-
-class _Recorder:
-    """Stands in for the rows, to see which expressions a loss asks about."""
-
-    weight = pl.lit(1.0)
-
-    def __init__(self, answer: Any) -> None:
-        self.answer, self.asked = answer, list[pl.Expr]()
-
-    def quantile(self, values: pl.Expr, level: float = 0.5) -> Any:
-        self.asked += [values, pl.lit(level)]
-        return self.answer
-
-    sum = mean = quantile
-
-
-def expressions_of(loss: Loss) -> list[pl.Expr]:
-    """Everything that a loss computes in a round."""
-    all_rows, leaf_rows = _Recorder(1.0), _Recorder(pl.lit(1.0))
-    asked = [loss.for_validation().value(Y, F)]
-    for form in (loss, loss.for_round(Y, F, all_rows)):
-        hessian = form.hessian(Y, F)
-        asked += [form.value(Y, F), form.negative_gradient(Y, F), form.leaf_value(Y, F, leaf_rows)]
-        asked += [] if hessian is None else [hessian]
-    return [*asked, *all_rows.asked, *leaf_rows.asked]

@@ -15,6 +15,7 @@ class Formulas:
 
     def __init__(self, loss: Loss, *, weighted: bool) -> None:
         self.loss, self._weighted, self._hessian = loss, weighted, loss.hessian(Y, F)
+        self.has_hessian = self._hessian is not None
         self._for_any_rows: list[pl.Expr] = []
 
     @cached_property
@@ -44,7 +45,11 @@ class Formulas:
 def require_rowwise_formulas(loss: Loss) -> None:
     """Rows are evaluated a span at a time, so a statistic taken inside these would be that of one span."""
     for method in ("value", "negative_gradient", "hessian"):
-        if (values := getattr(loss, method)(Y, F)) is not None and not is_row_by_row(values):
+        if (
+            loss.is_row_by_row
+            and (values := getattr(loss, method)(Y, F)) is not None
+            and not is_row_by_row(values)
+        ):
             raise PlboostError(
                 f"{type(loss).__name__}.{method} has an expression that looks at other rows. "
                 "Take statistics from rows.mean and rows.quantile, in `for_round`."

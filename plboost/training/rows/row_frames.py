@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
 from plboost.losses.quantile import quantile
+from plboost.losses.softmax import QUERY
 from plboost.runtime.arrays import NO_FLOATS, Floats, read_only
 from plboost.runtime.threads import even_ranges, in_parallel, thread_count
 from plboost.training.leaves.candidates import candidates_of_spans
@@ -46,7 +48,8 @@ class SpanFrame:
     def _series_of(self, name: str) -> pl.Series:
         if name not in self._series:
             if name in self._columns:
-                self._series[name] = pl.Series(name, self._columns[name][self._span])
+                values = pl.Series(name, self._columns[name][self._span])
+                self._series[name] = values.set_sorted() if name == QUERY else values
             else:
                 self._series[name] = self.evaluate(derived(name)).alias(name)
         return self._series[name]
@@ -77,7 +80,10 @@ class RowFrames:
         self.columns, self.narrows = columns, narrows
         self.rows = len(next(iter(columns.values())))
         self.weighted = WEIGHT in columns
-        self.spans = [slice(*span) for span in even_ranges(self.rows, _count_spans(self.rows, n_features))]
+        starts = [start for start, _ in even_ranges(self.rows, _count_spans(self.rows, n_features))]
+        if QUERY in columns and self.rows:  # a query's rows are adjacent, and stay in one span
+            starts = np.unique(columns[QUERY].searchsorted(columns[QUERY][starts])).tolist()
+        self.spans = [slice(*span) for span in pairwise([*starts, self.rows])]
         #: The spans of each thread.
         self.parts = [
             range(*part) for part in even_ranges(len(self.spans), min(thread_count(), len(self.spans)))

@@ -7,7 +7,7 @@ import textbook
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plboost.cluster import bracket
+from plboost.training.leaves import bracket
 from plboost.losses.quantile import quantile
 from plboost.runtime.arrays import NO_FLOATS
 from plboost.training.leaves.bracket import Sketchers, exact_quantiles
