@@ -1,7 +1,9 @@
 """scikit-learn estimators over `pb.fit`."""
 
+import re
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
 
@@ -9,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from plboost.errors import PlboostError, import_extra
-from plboost.explain.outputs import output_of, unused_name
+from plboost.explain.outputs import Field, unused_name
 from plboost.fitting import fit
 from plboost.losses.base import Loss
 from plboost.losses.catalogue import resolve_loss
@@ -18,54 +20,40 @@ from plboost.runtime.arrays import Array, Floats
 
 import_extra("sklearn", "sklearn")
 
+from sklearn import __version__ as _installed  # noqa: E402
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
 from sklearn.metrics import r2_score  # noqa: E402
 from sklearn.utils import check_random_state, multiclass, validation  # noqa: E402
 
+if tuple(map(int, re.findall(r"\d+", _installed)[:2])) < (1, 9):
+    raise PlboostError(
+        f"scikit-learn {_installed} does not see the column names of a Polars frame, and would bind columns by "
+        "position. Upgrade it with: pip install 'scikit-learn>=1.9'"
+    )
+
 __all__ = ["PlboostClassifier", "PlboostRegressor"]
 
 
+# A dataclass keeps its defaults on the class, so an estimator pickled before an option existed still has it.
+@dataclass(kw_only=True, eq=False, repr=False)
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    model_: Model
-
-    def __init__(
-        self,
-        *,
-        loss: str | Loss | None = None,
-        n_estimators: int | None = None,
-        learning_rate: float | None = None,
-        max_depth: int | None = None,
-        max_leaf_nodes: int | None = None,
-        min_samples_leaf: int | None = None,
-        l2_regularization: float | None = None,
-        max_bins: int | None = None,
-        subsample: float | None = None,
-        max_features: float | None = None,
-        monotone: Mapping[str, int] | None = None,
-        interactions: Sequence[Sequence[str]] | None = None,
-        offset: str | None = None,
-        validation: float | None = None,
-        early_stopping_rounds: int | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        progress: bool | None = False,
-    ) -> None:
-        self.loss = loss
-        self.n_estimators = n_estimators
-        self.learning_rate = learning_rate
-        self.max_depth = max_depth
-        self.max_leaf_nodes = max_leaf_nodes
-        self.min_samples_leaf = min_samples_leaf
-        self.l2_regularization = l2_regularization
-        self.max_bins = max_bins
-        self.subsample = subsample
-        self.max_features = max_features
-        self.monotone = monotone
-        self.interactions = interactions
-        self.offset = offset
-        self.validation = validation
-        self.early_stopping_rounds = early_stopping_rounds
-        self.random_state = random_state
-        self.progress = progress
+    loss: str | Loss | None = None
+    n_estimators: int | None = None
+    learning_rate: float | None = None
+    max_depth: int | None = None
+    max_leaf_nodes: int | None = None
+    min_samples_leaf: int | None = None
+    l2_regularization: float | None = None
+    max_bins: int | None = None
+    subsample: float | None = None
+    max_features: float | None = None
+    monotone: Mapping[str, int] | None = None
+    interactions: Sequence[Sequence[str]] | None = None
+    offset: str | None = None
+    validation: float | None = None
+    early_stopping_rounds: int | None = None
+    random_state: int | np.random.RandomState | None = 0
+    progress: bool | None = False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -110,7 +98,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             if X_val is None or y_val is None or self.validation is not None:
                 raise PlboostError("Give both `X_val` and `y_val`, or else a `validation` fraction.")
             options["validation"] = labelled(self._features(X_val), y_val, sample_weight_val, reset=False)
-        self.model_ = fit(rows, target, weight=weight, **options)
+        self.model_: Model = fit(rows, target, weight=weight, **options)
         return self
 
     @property
@@ -193,7 +181,7 @@ class PlboostRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         """R². For a quantile set, that of the quantile nearest the median."""
         prediction = self.predict(X)
         if prediction.ndim > 1:
-            prediction = prediction[:, output_of(self.model_.booster, None)]
+            prediction = prediction[:, Field.usual(self.model_.booster.outputs).place]
         return float(r2_score(y, prediction, sample_weight=sample_weight))
 
 

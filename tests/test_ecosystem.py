@@ -1,6 +1,7 @@
 """The scikit-learn wrappers, other processes, and optional packages staying optional."""
 
 import multiprocessing
+import runpy
 import subprocess
 import sys
 
@@ -15,6 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import plboost as pb
+import plboost.sklearn
 from plboost.sklearn import PlboostClassifier, PlboostRegressor
 
 OPTIONS = {"n_estimators": 20, "max_depth": 3, "learning_rate": 0.3}
@@ -69,6 +71,18 @@ def test_rows_pair_by_position_whatever_the_pandas_index(rows):
     by_frame = PlboostRegressor(**OPTIONS).fit(features, pd.Series(rows["y"].to_numpy()))
     by_array = PlboostRegressor(**OPTIONS).fit(features.to_numpy(), rows["y"].to_list())
     assert by_frame.model_.fingerprint == by_array.model_.fingerprint
+
+
+def test_columns_in_another_order_are_refused(rows):
+    features = rows.select("x", z=pl.col("x").abs())
+    with pytest.raises(ValueError, match="same order"):
+        PlboostRegressor(**OPTIONS).fit(features, rows["y"]).predict(features.select("z", "x"))
+
+
+def test_a_scikit_learn_that_binds_by_position_is_refused(monkeypatch):
+    monkeypatch.setattr("sklearn.__version__", "1.8.0")
+    with pytest.raises(pb.PlboostError, match=r"scikit-learn>=1\.9"):
+        runpy.run_path(plboost.sklearn.__file__)
 
 
 def test_pipelines_and_searches(rows):
