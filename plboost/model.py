@@ -1,6 +1,6 @@
 """The fitted model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from plboost.errors import import_extra, require_whole
-from plboost.evaluation import calibration
-from plboost.evaluation.drift import By, drift
-from plboost.evaluation.evaluate import evaluate
+from plboost.evaluation import calibration, tables
+from plboost.evaluation.drift import drift
+from plboost.evaluation.evaluate import By, Metrics, evaluate
 from plboost.evaluation.watch import without_predictions
 from plboost.explain.contributions import Explainer
 from plboost.explain.dependence import AVERAGED_ROWS, Grid, partial_dependence
@@ -234,13 +234,37 @@ class Model:
         self,
         data: Any,
         *,
-        by: str | Sequence[str] | None = None,
+        by: By = None,
+        metrics: Metrics = None,
         weighted: bool = True,
         storage_options: StorageOptions = None,
     ) -> pl.DataFrame:
-        """Metrics on data that holds the target, for each group of `by`. `weighted=False` ignores the weight."""
+        """Metrics that suit the loss, on anything that `pb.fit` takes. The data must hold the target.
+
+        `by` takes column names and Polars expressions, and gives a row for each group. `metrics` takes names, such
+        as "auc", and `pb.Metric`s, which then replace the usual columns. `weighted=False` ignores the weight.
+        `storage_options` are for data in an object store.
+        """
         record = self.record if weighted else replace(self.record, weight=None)
-        return evaluate(self.scorer, record, data, by, storage_options)
+        return evaluate(self.scorer, record, data, by, storage_options, metrics)
+
+    def thresholds(
+        self,
+        data: Any,
+        at: float | Iterable[float] | None = None,
+        *,
+        label: Any = None,
+        weighted: bool = True,
+        storage_options: StorageOptions = None,
+    ) -> pl.DataFrame:
+        """Precision, recall and the like, if rows are flagged whose probability reaches each threshold `at`.
+
+        `label` is the class to flag, by default the last. The other parameters are as for `evaluate`.
+        """
+        record = self.record if weighted else replace(self.record, weight=None)
+        return tables.thresholds(
+            self.scorer, record, data, at=at, label=label, storage_options=storage_options
+        )
 
     def explain(
         self,

@@ -17,7 +17,7 @@ def changed(**columns):
     ("options", "message"),
     [
         ({"target": "amont"}, "'amont'. Did you mean 'amount'"),
-        ({"target": "city"}, "'city' has dtype String"),
+        ({"target": "city", "loss": "huber"}, "'city' has dtype String"),
         ({"features": ["Age"]}, "Did you mean 'age'"),
         ({"features": ["age", "amount"]}, "target 'amount' is among"),
         ({"features": ["age", "age"]}, "more than once"),
@@ -109,7 +109,8 @@ def test_the_schema_is_checked_before_any_row_is_read():
     [
         (TABLE.rename({"age": "AGE"}), "no feature column 'age'"),
         (changed(age=["1", "2", "3", "4"]), "'age' has dtype String, but the model was trained on numbers"),
-        (changed(city=[1, 2, 3, 4]), "'city' has dtype Int64, but the model was trained on text"),
+        (changed(city=[True] * 4), "'city' has dtype Boolean, but the model was trained on text"),
+        (changed(city=[1.5, 2, 3, 4]), "'city' has fractions, but the model was trained on categories"),
         (TABLE.with_columns(pl.col("age").cast(pl.Int32).cast(pl.Date)), "'age' has dtype Date"),
         (changed(age=[{"a": 1}] * 4), "'age' has dtype Struct"),
         (TABLE.select("amount"), "no (feature|offset) column"),

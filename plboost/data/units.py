@@ -14,13 +14,16 @@ from plboost.data.schema import TEXT, unnamed
 from plboost.runtime.arrays import Array, Floats
 from plboost.runtime.hashing import KEY_RANGE, random_stream, row_keys
 
-_RESOLUTIONS = (MAX_BINS, 16)  # the second sees through a little jitter
-_MOST_COLUMNS, _TRIES = 32, 8
+_RESOLUTIONS = (None, MAX_BINS, 16)  # exact values, then bins that see through a little jitter
+_MOST_COLUMNS, _TRIES = 32, 6
 _CHANCE_MATCHES = 0.1  # for each row, that a set of columns may have and still identify it
 _AGREEMENT = 0.6  # the share of a row's information that a near copy repeats
 _TARGET_DISTANCE = (
     0.75  # of near copies, against any two rows. Above this, one gives little of the other away.
 )
+_EXACT_FLOAT = math.log(100)  # two measurements are seldom equal by chance, though copies make it look so
+# The largest unit, by how many there are. A few large ones are categories that new rows will have too.
+_UNIT_SIZES, _UNITS_FOR_EACH_COPY = (3.5, 24), 50
 _FEWEST_PAIRS, _FEWEST_COPIES_PER_ROW = 10, 0.05
 
 _Column = tuple[str, OrderedBins | None]
@@ -58,47 +61,66 @@ def find_copies(sample: pl.DataFrame, features: Sequence[str], target: str, rows
     """Look in a sample of a table for a few columns that bring near copies together, and hardly any other rows.
 
     Near copies agree on most of their information, which is far more than chance allows, and have like targets.
-    Equal rows of a table with little information are chance, and so stay apart.
+    Equal rows of a table with little information, or with few kinds of row, are honest and so stay apart.
     """
-    names = [*features[:: -(-len(features) // _MOST_COLUMNS) or 1], target]
+    names = features[:: -(-len(features) // _MOST_COLUMNS) or 1]
     random, most_pairs, best = np.random.default_rng(0), 0, Units(seed)
+    if len(sample) <= 2 * _FEWEST_PAIRS or not names:
+        return best
     enough = max(_FEWEST_PAIRS, _FEWEST_COPIES_PER_ROW * len(sample) ** 2 / rows / 2)
-    for resolution in _RESOLUTIONS if len(sample) > 2 * _FEWEST_PAIRS else ():
+    targets = _codes(sample[target], _bins_of(sample[target], MAX_BINS)).astype(np.float64)
+    for resolution in _RESOLUTIONS:
         columns = [(name, _bins_of(sample[name], resolution)) for name in names]
         codes = np.array([_codes(sample[name], bins) for name, bins in columns], np.uint64)
         information = np.array(list(map(_information, codes)))
+        is_measured = [sample[name].dtype.is_float() and bins is None for name, bins in columns]
+        surprise = information + _EXACT_FLOAT * (information > math.log(MAX_BINS)) * is_measured
         for _ in range(_TRIES):
-            order = np.append(random.permutation(len(names) - 1), len(names) - 1)  # the target only at need
-            count = 1 + int(information[order].cumsum().searchsorted(math.log(rows / _CHANCE_MATCHES)))
-            if count > len(order):
+            order = random.permutation(len(names))
+            count = 1 + int(surprise[order].cumsum().searchsorted(math.log(rows / _CHANCE_MATCHES)))
+            if count <= len(order):
+                counted = np.minimum(information, math.log(resolution or MAX_BINS))
+                pairs = _count_copies(codes, order[:count], counted, targets, rows)
+                if pairs >= enough and pairs > most_pairs:
+                    most_pairs, best = pairs, Units(seed, tuple(columns[at] for at in order[:count]))
+            if count >= len(order):
                 break
-            pairs = _count_copies(codes, order[:count], np.minimum(information, math.log(resolution)))
-            if pairs >= enough and pairs > most_pairs:
-                most_pairs, best = pairs, Units(seed, tuple(columns[at] for at in order[:count]))
     return best
 
 
-def _bins_of(values: pl.Series, resolution: int) -> OrderedBins | None:
-    return None if values.dtype in TEXT else ordered_bins(store(values), None, None, resolution)
+def _bins_of(values: pl.Series, resolution: int | None) -> OrderedBins | None:
+    return (
+        None
+        if resolution is None or values.dtype in TEXT
+        else ordered_bins(store(values), None, None, resolution)
+    )
 
 
 def _information(codes: Array) -> float:
     """Minus the log of the chance that two rows agree."""
-    counts = np.unique_counts(codes).counts
-    return -math.log(max(int((counts * (counts - 1)).sum()), 1) / (len(codes) * (len(codes) - 1)))
+    return -math.log(max(_matches(np.sort(codes)), 1) / (len(codes) * (len(codes) - 1)))
 
 
-def _count_copies(codes: Array, chosen: Array, information: Floats) -> int:
-    """Among rows that the chosen columns bring together; 0 unless most are near copies. The target is last."""
+def _matches(ordered: Array) -> int:
+    """How many ordered pairs of these sorted values are equal."""
+    counts = np.diff(np.flatnonzero(ordered[1:] != ordered[:-1]), prepend=-1, append=len(ordered) - 1)
+    return int((counts * (counts - 1)).sum())
+
+
+def _count_copies(codes: Array, chosen: Array, information: Floats, targets: Floats, rows: int) -> int:
+    """Among the rows that the chosen columns bring together; 0 unless most of those are near copies."""
     keys = pl.DataFrame({str(at): codes[at] for at in chosen}).hash_rows().to_numpy()
     order = keys.argsort(stable=True)
-    match = np.flatnonzero(keys[order[1:]] == keys[order[:-1]])
+    keys = keys[order]
+    match = np.flatnonzero(keys[1:] == keys[:-1])
+    size = 1 + _matches(keys) * rows / len(keys) ** 2  # of a typical row's unit, in the whole table
+    if size > np.clip(rows / size / _UNITS_FOR_EACH_COPY, *_UNIT_SIZES):
+        return 0
     first, second = order[match], order[match + 1]
-    agreed = ((codes[:-1, first] == codes[:-1, second]) * information[:-1, None]).sum(axis=0)
-    is_copy = agreed >= _AGREEMENT * information[:-1].sum()
+    agreed = ((codes[:, first] == codes[:, second]) * information[:, None]).sum(axis=0)
+    is_copy = agreed >= _AGREEMENT * information.sum()
     if 2 * is_copy.sum() <= len(match):
         return 0
-    targets = codes[-1].astype(np.float64)
     apart = np.abs(targets[first] - targets[second])[is_copy].mean()
     by_chance = np.abs(targets - np.random.default_rng(0).permutation(targets)).mean()
     return int(is_copy.sum()) if apart <= _TARGET_DISTANCE * by_chance else 0

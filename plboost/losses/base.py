@@ -52,7 +52,7 @@ class Loss(ABC):
     """
 
     link: ClassVar[LinkName] = "identity"
-    #: The most that one leaf may move the raw prediction, before the learning rate.
+    #: A bound on Newton's step, before the learning rate.
     max_step: ClassVar[float | None] = None
     #: False only for a loss whose expressions are windows over a query's rows.
     is_row_by_row: ClassVar[bool] = True
@@ -76,9 +76,15 @@ class Loss(ABC):
     def leaf_value(self, y: pl.Expr, f: pl.Expr, rows: LeafRows) -> pl.Expr:
         """An aggregation that gives a leaf's step. The default is Newton's."""
         gradient, hessian = self.negative_gradient(y, f), self.hessian(y, f)
-        return (
+        step = (
             rows.mean(gradient) if hessian is None else (rows.sum(gradient) / rows.sum(hessian)).fill_nan(0)
         )
+        return step if self.max_step is None or self.step_limit else step.clip(-self.max_step, self.max_step)
+
+    @property
+    def step_limit(self) -> float | None:
+        """`max_step` where the leaf is Newton's. Training applies it after λ, so nothing is held back twice."""
+        return self.max_step if type(self).leaf_value is Loss.leaf_value else None
 
     def start(self, y: pl.Expr, f: pl.Expr, rows: AllRows) -> float:
         """The constant that, added to `f`, minimises the loss. The default finds the gradient's zero."""

@@ -114,7 +114,7 @@ def test_a_value_met_once_in_a_long_file_is_split_exactly(tmp_path):
     pl.select(x=pl.when(row == 599_990).then(5).otherwise(row % 2 * 10), y=row == 599_990).write_parquet(
         tmp_path / "t.parquet"
     )
-    model = fit_textbook(tmp_path / "t.parquet", n_estimators=1, learning_rate=1.0)
+    model = fit_textbook(tmp_path / "t.parquet", loss="squared_error", n_estimators=1, learning_rate=1.0)
     assert model.predict(pl.DataFrame({"x": [0, 5, 10]})).to_list() == pytest.approx([0, 1, 0], abs=1e-9)
 
 
@@ -126,7 +126,9 @@ def test_bins_cover_a_sorted_file_evenly():
 
 def test_a_very_common_value_has_a_bin_to_itself():
     x = np.concatenate([np.linspace(-1, 1, 1000), np.zeros(3000)])
-    assert memorise(x, x == 0).predict(pl.DataFrame({"x": [-0.001, 0, 0.001]})).round(9).to_list() == [
+    assert memorise(x, 1.0 * (x == 0)).predict(pl.DataFrame({"x": [-0.001, 0, 0.001]})).round(
+        9
+    ).to_list() == [
         0,
         1,
         0,
@@ -143,10 +145,10 @@ def test_one_split_separates_any_set_of_categories():
 
 def test_categories_past_max_bins_share_one():
     table = pl.DataFrame(
-        {"x": ["a"] * 4 + ["b"] * 3 + ["c", "d", None], "y": [1] * 4 + [2] * 3 + [10, 20, 7]}
+        {"x": [*"aaaaabbbbcccddde", None], "y": [1] * 5 + [2] * 4 + [10] * 3 + [20] * 3 + [6, 8]}
     )
     model = fit_textbook(table, n_estimators=1, learning_rate=1.0, max_bins=3)
-    assert model.predict(pl.DataFrame({"x": [*"abcd", "new"]})).round(9).to_list() == [1, 2, 15, 15, 7]
+    assert model.predict(pl.DataFrame({"x": [*"abcde", "new"]})).round(9).to_list() == [1, 2, 15, 15, 7, 7]
 
 
 def test_a_million_ids_keep_the_model_small(tmp_path):

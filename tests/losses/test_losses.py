@@ -44,7 +44,11 @@ def test_log_loss_does_not_overflow():
 @given(seeds, st.sampled_from([loss for loss in FIXED_LOSSES if not isinstance(loss, pb.Huber)]))
 def test_the_start_minimises_the_loss_given_the_offset(seed, loss):
     table = mixed_table(seed, loss=loss).with_columns(o=pl.col("b") / 3 - 1, w=pl.col("b") + 0.5)
-    p = pb.fit(table, "y", loss=loss, offset="o", weight="w", n_estimators=0).predict(table).to_numpy()
+    p = (
+        pb.fit(table, "y", loss=loss, offset="o", weight="w", n_estimators=0, balance=False)
+        .predict(table)
+        .to_numpy()
+    )
     raw = p if loss.link == "identity" else np.log(p if loss.link == "log" else p / (1 - p))
     assert np.ptp(raw - table["o"].to_numpy()) < 1e-9
     totals = [at(loss.value, table["y"], raw + shift) @ table["w"].to_numpy() for shift in (0, -1e-4, 1e-4)]

@@ -172,6 +172,17 @@ def test_customers_with_several_rows_are_not_memorised(rng, group):
     assert model.evaluate(test)["loss"].item() < 0.50  # a constant has 0.53
 
 
+def test_a_doubled_table_of_one_column_is_not_memorised(rng):
+    train, test = (noisy_line(rng, rows).select("column_0", "y") for rows in (600, 20_000))
+    assert rmse(pb.fit(pl.concat([train, train]), "y"), test) < 1.02 * rmse(pb.fit(train, "y"), test)
+
+
+def test_columns_that_describe_one_category_make_no_copies(rng):
+    city, about = rng.integers(0, 200, 4000), rng.normal(size=(200, 5))
+    rows = pl.DataFrame(about[city, :4]).with_columns(y=about[city, 4] + rng.normal(0, 0.3, 4000))
+    assert rmse(pb.fit(rows[:3000], "y"), rows[3000:]) < 0.35
+
+
 def test_equal_rows_of_few_values_are_still_learned(rng):
     cells, effect = rng.integers(0, 6, (6000, 3)), rng.normal(size=(6, 6, 6))
     rows = pl.DataFrame(cells).with_columns(y=effect[*cells.T] + rng.normal(0, 0.3, 6000))
