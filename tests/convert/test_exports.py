@@ -1,17 +1,13 @@
-"""The native expression and each SQL dialect agree with `predict`.
-
-Spark runs if PLBOOST_TEST_SPARK=1, and PostgreSQL if PLBOOST_TEST_POSTGRES holds a connection string.
-"""
+"""The native expression, ONNX and each SQL dialect agree with `predict` on fitted models."""
 
 import math
-import os
 from datetime import date, datetime, timedelta
 from functools import cache
 
-import duckdb
 import numpy as np
 import polars as pl
 import pytest
+from engines import ENGINES, SQL, assert_agrees, in_duckdb, in_onnx, native
 
 import plboost as pb
 
@@ -93,106 +89,7 @@ def model_of(kind):
     return pb.fit(rows, "y", features=list(COLUMNS), **{"n_estimators": 5, "max_depth": 3} | settings)
 
 
-def native():
-    yield lambda model, rows: rows.lazy().select(model.expr(native=True)).collect().to_series().to_list()
-
-
-def in_duckdb():
-    def run(model, rows):
-        database.register("rows", rows.to_arrow())
-        return [
-            value for (value,) in database.execute(f"SELECT {model.to_sql('duckdb')} FROM rows").fetchall()
-        ]
-
-    with duckdb.connect() as database:
-        database.execute("SET TimeZone = 'Europe/Berlin'")
-        yield run
-
-
-def in_spark():
-    if not os.environ.get("PLBOOST_TEST_SPARK"):
-        pytest.skip("set PLBOOST_TEST_SPARK=1")
-    from pyspark.sql import SparkSession
-
-    def run(model, rows):
-        spark.createDataFrame(rows.to_arrow()).createOrReplaceTempView("rows")
-        return [
-            value
-            for _, value in sorted(spark.sql(f"SELECT `row`, {model.to_sql('spark')} FROM rows").collect())
-        ]
-
-    settings = {
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
-        "spark.ui.enabled": "false",
-        "spark.sql.session.timeZone": "Europe/Berlin",
-        "spark.sql.timestampType": "TIMESTAMP_NTZ",
-    }
-    with SparkSession.builder.master("local[1]").config(map=settings).getOrCreate() as spark:
-        yield run
-
-
-def in_postgres():
-    if not os.environ.get("PLBOOST_TEST_POSTGRES"):
-        pytest.skip("set PLBOOST_TEST_POSTGRES to a connection string")
-    import psycopg
-    from psycopg import sql
-
-    types = {
-        pl.Float64: "float8",
-        pl.Float32: "real",
-        pl.Int64: "bigint",
-        pl.Boolean: "boolean",
-        pl.String: "text",
-    }
-    types |= {
-        pl.Decimal: "numeric",
-        pl.Date: "date",
-        pl.Duration: "interval",
-        pl.Time: "time",
-        pl.Datetime: "timestamp",
-    }
-
-    def run(model, rows):
-        columns = [
-            sql.SQL("{} " + types[dtype.base_type()] + "tz" * bool(getattr(dtype, "time_zone", None))).format(
-                sql.Identifier(name)
-            )
-            for name, dtype in rows.schema.items()
-        ]
-        with database.transaction(force_rollback=True), database.cursor() as cursor:
-            cursor.execute(sql.SQL("CREATE TEMPORARY TABLE rows ({})").format(sql.SQL(", ").join(columns)))
-            with cursor.copy("COPY rows FROM STDIN") as copy:
-                for row in rows.iter_rows():
-                    copy.write_row(row)
-            return [
-                value
-                for (value,) in cursor.execute(f'SELECT {model.to_sql("postgres")} FROM rows ORDER BY "row"')
-            ]
-
-    with psycopg.connect(
-        os.environ["PLBOOST_TEST_POSTGRES"], options="-c TimeZone=Europe/Berlin"
-    ) as database:
-        yield run
-
-
-@pytest.fixture(scope="module", params=[native, in_duckdb, in_spark, in_postgres])
-def run(request):
-    yield from request.param()
-
-
-def assert_agrees(run, model, rows):
-    def numbers(values):
-        return np.array(
-            [list(value.values()) if isinstance(value, dict) else value for value in values], float
-        )
-
-    # Only the order of the additions differs.
-    np.testing.assert_allclose(
-        numbers(run(model, rows)), numbers(model.predict(rows)), rtol=1e-12, strict=True
-    )
-
-
+@pytest.mark.parametrize("run", ENGINES)
 @pytest.mark.parametrize(
     "kind",
     [
@@ -206,7 +103,8 @@ def assert_agrees(run, model, rows):
     ],
 )
 def test_agrees_with_predict(run, kind):
-    assert_agrees(run, model_of(kind), ROWS)
+    rows = ROWS.remove(big=-(2**63)) if run is in_onnx else ROWS  # there it stands for a missing value
+    assert_agrees(run, model_of(kind), rows)
 
 
 def test_the_model_under_test_splits_on_every_column():
@@ -214,6 +112,7 @@ def test_the_model_under_test_splits_on_every_column():
     assert all('"' + name.replace('"', '""') + '"' in query for name in COLUMNS)
 
 
+@pytest.mark.parametrize("run", [native, *SQL])
 def test_harmless_changes_of_dtype(run):
     changed = ROWS.cast(
         {"big": pl.Float64, "never_missing": pl.Float64, "day": pl.Datetime("us"), "naive": pl.Date}
@@ -222,7 +121,7 @@ def test_harmless_changes_of_dtype(run):
     assert_agrees(run, model_of("every type"), changed.filter(~pl.col("big").is_between(2.0**62, 2.0**62)))
 
 
-@pytest.mark.parametrize("run", [native, in_duckdb], indirect=True)
+@pytest.mark.parametrize("run", [native, in_duckdb])
 @pytest.mark.parametrize(
     "values",
     [
@@ -241,6 +140,14 @@ def test_types_that_not_every_engine_has(run, values):
     )
     assert model.predict(rows).n_unique() == 3
     assert_agrees(run, model, rows)
+    if refusal := {
+        pl.Datetime: "tells nanoseconds of 'x' apart",
+        pl.UInt64: "cannot hold the values of 'x'",
+    }.get(values.dtype.base_type()):
+        with pytest.raises(pb.PlboostError, match=refusal):
+            in_onnx(model, rows)
+    else:
+        assert_agrees(in_onnx, model, rows)
 
 
 def test_the_native_expression_calls_no_python():
