@@ -1,8 +1,7 @@
 """Cutting a source into pieces of consecutive rows, which workers read for themselves."""
 
-import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -12,15 +11,12 @@ import polars as pl
 from plboost.cluster.workers import run_tasks
 from plboost.errors import PlboostError
 from plboost.io.sources import Source
-from plboost.io.sources.base import Dataset, Framed, Query
+from plboost.io.sources.base import Dataset, Framed
 from plboost.io.sources.csv import CsvFiles
+from plboost.io.sources.frames import Query
+from plboost.io.sources.plans import scans_table
 from plboost.runtime.threads import even_ranges
 
-# Steps of a query plan that may give other rows, or another order, each time that they run.
-_UNREPEATABLE = re.compile(
-    r"^\s*(?:\w+ )?(JOIN|AGGREGATE|UNIQUE|SORT|PIVOT)\b|\.(shuffle|sample|unique)\(|(maintain_order: false)",
-    re.M,
-)
 _SPANS_PER_PIECE = 8
 
 
@@ -38,35 +34,44 @@ class Cutter:
 
     def __init__(self, client: Any, source: Source) -> None:
         self._client, self._dataset = client, source.dataset
-        self._frame, self._where, self._in_memory = source.frame, None, False
+        self._rows = replace(source.unfiltered, frame=source.frame, declared=())
+        self._where, self._in_memory = None, False
         #: Whether a slice can be read without reading the rows before it.
         self.can_seek = not isinstance(source.dataset, CsvFiles)
         with source.reading():
             if isinstance(source.dataset, Query):
-                self._take_query(source)
-            elif source.where is not None and self.can_seek:
+                self._take_query(source, source.dataset)
+            elif self.can_seek:
                 # A slice after the filter would read every row before it.
-                filtered = frozenset(pl.sql_expr(source.where).meta.root_names())
-                self._frame, self._where = source.dataset.read(source.dtypes, filtered), source.where
+                self._rows, self._where = source.unfiltered, source.where
 
-    def _take_query(self, source: Source) -> None:
-        plan = source.frame.explain(optimized=False)
-        if " SCAN " not in plan:
-            self._frame, self._in_memory = source.frame.collect().lazy(), True
-        elif step := _UNREPEATABLE.search(plan):
+    def _take_query(self, source: Source, query: Query) -> None:
+        steps = list(query.plan.walk())
+        if all(step.inputs or step.kind == "DataFrameScan" for step in steps):
+            self._rows, self._in_memory = replace(self._rows, frame=source.frame.collect().lazy()), True
+            return
+        source.require_fixed_order(
+            "Workers cannot share it: write it out with sink_parquet and give the files"
+        )
+        if scans_table(query.frame) and not any(step.format == "iceberg" for step in steps):
             raise PlboostError(
-                f"Workers cannot share a query that has this step: {step[step.lastindex or 0]}. Each would see "
-                "the rows in another order. Write it out with sink_parquet, and give the files."
+                "Workers cannot share a query over scan_delta, since each would list the table's files anew. "
+                "Give the table itself, with pb.scan(table, where=...), or write the query out with sink_parquet."
             )
-        else:
-            self.can_seek = "FILTER" not in plan and "Csv SCAN" not in plan
+        seekable = ("Scan", "Select", "HStack", "SimpleProjection", "Union", "Slice")
+        self.can_seek = source.where is None and all(
+            step.kind in seekable and step.format != "csv" for step in steps
+        )
 
     def _slice(self, start: int, stop: int | None, where: str | None) -> Source:
-        dataset, frame = self._dataset, self._frame.slice(start, None if stop is None else stop - start)
+        dataset, frame = self._dataset, self._rows.frame.slice(start, None if stop is None else stop - start)
         if self._in_memory:
             frame = frame.collect().lazy()  # or each piece would carry the whole frame
         whole = dataset if dataset.files else None
-        return Source(_Slice(name=dataset.name, options=dataset.options, frame=frame, whole=whole), where)
+        piece = _Slice(
+            name=dataset.name, options=dataset.options, frame=frame, declared=self._rows.declared, whole=whole
+        )
+        return Source(piece, where)
 
     def count(
         self, pieces: Sequence[Source], narrow: Callable[[pl.LazyFrame], pl.LazyFrame] = pl.LazyFrame.lazy

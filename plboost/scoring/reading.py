@@ -13,12 +13,22 @@ from plboost.scoring.scorer import Scorer
 
 
 def scoring_batches(
-    scorer: Scorer, data: Any, storage_options: StorageOptions, weight: str | None = None
+    scorer: Scorer,
+    data: Any,
+    storage_options: StorageOptions,
+    weight: str | None = None,
+    *,
+    ordered: bool = True,
 ) -> Iterator[pl.DataFrame]:
-    """Batches of the columns that the model reads, and of `weight` if the data has it."""
+    """Batches of the columns that the model reads, and of `weight` if the data has it.
+
+    Unless `ordered` is false, the caller matches the rows by position, so their order must be fixed.
+    """
     optional = {} if weight is None else {weight: pl.Float64()}
     dtypes = optional | scorer.booster.dtypes
     source = open_source(data, storage_options=storage_options, dtypes=dtypes)
     with source.reading():
         scorer.check(source.frame.collect_schema())
+        if ordered:
+            source.require_fixed_order()
         yield from batches(source.frame.select(cs.by_name(dtypes, require_all=False)))

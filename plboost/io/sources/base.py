@@ -1,8 +1,7 @@
 """`Source`: rows pinned to one list of files or one table version."""
 
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -10,14 +9,28 @@ from typing import NoReturn, TypeAlias
 
 import polars as pl
 
-from plboost.errors import PlboostError, suggest
+from plboost.errors import PlboostError
+from plboost.io.conditions import Condition
+from plboost.io.sources.arrow_types import index_names
 from plboost.io.storage.failures import FAILURES, attempting, refusal, without_secrets
-from plboost.io.storage.locations import StorageOptions, locate
+from plboost.io.storage.locations import StorageOptions
 
 Dtypes: TypeAlias = Mapping[str, pl.DataType] | None
 
-# How a query plan shows a scan: "Parquet SCAN [first.parquet, ... 3 other sources]".
-_SCANNED_PATH = re.compile(r"SCAN \[(.+?)(?:, \.\.\. \d+ other sources?)?\]$", re.MULTILINE)
+
+@dataclass(frozen=True)
+class Request:
+    """What is wanted of the data."""
+
+    #: The types of the columns that a model needs, or None for fitting.
+    dtypes: Dtypes = None
+    condition: Condition | None = None
+    #: Other columns that the caller will ask for by name.
+    names: tuple[str, ...] = ()
+
+    @property
+    def filtered(self) -> frozenset[str]:
+        return frozenset() if self.condition is None else self.condition.columns
 
 
 def refused_when_read(message: str, dtype: pl.DataType) -> pl.Expr:
@@ -39,10 +52,28 @@ class Dataset(ABC):
     roots: tuple[str, ...] = ()
     #: The loose files, in row order. A table has none: its own reader knows its deleted rows.
     files: tuple[str, ...] = ()
+    #: The Delta version or Iceberg snapshot id.
+    version: int | None = None
+
+    def narrowed(self, request: Request) -> "Dataset":
+        """The same without the files that the request's condition rules out."""
+        return self
 
     @abstractmethod
-    def read(self, dtypes: Dtypes, filtered: frozenset[str]) -> pl.LazyFrame:
-        """All rows. `dtypes` holds what a model needs, and `filtered` the columns in the row filter."""
+    def read(self, request: Request) -> pl.LazyFrame:
+        """The rows, not yet filtered."""
+
+    def categories(self, rows: pl.LazyFrame) -> Sequence[pl.Expr]:
+        """The columns that were saved as categories and that Polars reads as less, restored for a fit."""
+        return ()
+
+    def saved_index(self) -> Sequence[str]:
+        """The columns that pandas noted as a frame's index."""
+        return ()
+
+    def unfixed_step(self) -> str | None:
+        """What lets the rows come in another order each time, if anything does."""
+        return None
 
     def places(self) -> tuple[str, ...]:
         """Everywhere that the data lives, and that output must stay out of."""
@@ -58,17 +89,17 @@ class Framed(Dataset):
     """Data whose query is ready made, and the same whatever is asked of it."""
 
     frame: pl.LazyFrame
+    declared: Sequence[pl.Expr] = ()
+    index: Sequence[str] = ()
 
-    def read(self, dtypes: Dtypes, filtered: frozenset[str]) -> pl.LazyFrame:
+    def read(self, request: Request) -> pl.LazyFrame:
         return self.frame
 
+    def categories(self, rows: pl.LazyFrame) -> Sequence[pl.Expr]:
+        return self.declared
 
-class Query(Framed):
-    """A frame that the caller built."""
-
-    def places(self) -> tuple[str, ...]:
-        plan = self.frame.explain(optimized=False)
-        return tuple(locate(path) for found in _SCANNED_PATH.findall(plan) for path in found.split(", "))
+    def saved_index(self) -> Sequence[str]:
+        return self.index
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -78,9 +109,10 @@ class Source:
     Every pass over it sees the same files or table version, whatever is published meanwhile.
     """
 
-    dataset: Dataset
+    pinned: Dataset
     where: str | None = None
     dtypes: Dtypes = None
+    names: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return (
@@ -89,29 +121,74 @@ class Source:
 
     @property
     def name(self) -> str:
-        return without_secrets(self.dataset.name)
+        return without_secrets(self.pinned.name)
+
+    @property
+    def version(self) -> int | None:
+        """The Delta version or Iceberg snapshot id that is read. Other data has none."""
+        return self.pinned.version
+
+    @property
+    def filter_columns(self) -> frozenset[str]:
+        """The columns that `where` tests."""
+        return self.request.filtered
+
+    @property
+    def index_columns(self) -> tuple[str, ...]:
+        """The columns of a row index that pandas or R saved with the data."""
+        names = self.frame.collect_schema().names()
+        index = {*index_names(names), *self.dataset.saved_index()}
+        return tuple(name for name in names if name in index)
+
+    @cached_property
+    def request(self) -> Request:
+        return Request(self.dtypes, None if self.where is None else Condition(self.where), self.names)
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        """The part of the data that `where` does not rule out."""
+        with attempting(f"read {self.name}", self.pinned.options):
+            return self.pinned.narrowed(self.request)
+
+    @cached_property
+    def unfiltered(self) -> Framed:
+        """That part as a query, with all that is still to be done to it."""
+        dataset = self.dataset
+        with self.reading():
+            rows = dataset.read(self.request)
+            # A model takes codes as they are stored, and a job carries them through unchanged.
+            declared = dataset.categories(rows) if self.dtypes is None else ()
+        return Framed(name=dataset.name, options=dataset.options, frame=rows, declared=declared)
 
     @cached_property
     def frame(self) -> pl.LazyFrame:
         """The rows, as a query."""
-        if self.where is None:
+        rows, declared = self.unfiltered.frame, self.unfiltered.declared
+        if (condition := self.request.condition) is not None:
             with self.reading():
-                return self.dataset.read(self.dtypes, frozenset())
-        with attempting(f"filter by {self.where!r}"):
-            condition = pl.sql_expr(self.where)
-            filtered = frozenset(condition.meta.root_names())
-        with self.reading():
-            rows = self.dataset.read(self.dtypes, filtered)
-            schema = rows.collect_schema()
-        if unknown := sorted(filtered - set(schema)):
+                schema = rows.collect_schema()
+            condition.check(schema, self.name)
+            rows = condition.keep(rows)
+        return rows.with_columns(declared) if declared else rows
+
+    @cached_property
+    def _unfixed_step(self) -> str | None:
+        return self.dataset.unfixed_step()
+
+    @property
+    def has_fixed_order(self) -> bool:
+        """Whether every pass gives the same rows in the same order."""
+        return self._unfixed_step is None
+
+    def require_fixed_order(
+        self, fix: str = "Add the predictions inside the query, with model.expr()"
+    ) -> None:
+        """For a caller who matches rows by their position, or reads them in slices."""
+        if step := self._unfixed_step:
             raise PlboostError(
-                f"The row filter names {unknown[0]!r}, which {self.name} lacks. {suggest(unknown[0], schema)}"
+                f"The query can give its rows in another order each time, because of this step: {step}. {fix}, "
+                "or fix the order with maintain_order, a seed, or a final sort by a unique key."
             )
-        with attempting(f"filter by {self.where!r}"):
-            # SQL sees the schema here, so it compares a date column with '2024-01-31' as a date.
-            query = f"SELECT * FROM rows WHERE ({self.where}\n)"
-            schema.to_frame().sql(query, table_name="rows")
-            return rows.sql(query, table_name="rows")
 
     @contextmanager
     def reading(self, action: str | None = None, options: StorageOptions = None) -> Iterator[None]:

@@ -11,10 +11,10 @@ import polars as pl
 
 from plboost.data.schema import column
 from plboost.errors import PlboostError
-from plboost.io.sources.base import Dtypes, refused_when_read
+from plboost.io.sources.base import Request, refused_when_read
 from plboost.io.sources.listing import for_each
 from plboost.io.sources.loose import LooseFiles, in_order
-from plboost.io.sources.partitions import folder_names, is_partition, partition_dtypes
+from plboost.io.sources.partitions import folder_names, is_partition
 from plboost.io.storage.failures import attempting
 from plboost.io.storage.locations import text_options
 from plboost.io.widening import common_dtype
@@ -41,6 +41,10 @@ class ColumnarFiles(LooseFiles):
 
         return for_each(schema, self.files)
 
+    def stored_dtypes(self, file: str) -> Mapping[str, pl.DataType]:
+        with attempting(f"read {file}", self.options):
+            return self.scan_file(file).collect_schema()
+
     def _with_spark_timestamps(self, file: str, schema: pl.Schema) -> pl.Schema:
         """Spark's INT96 holds microseconds. Read as nanoseconds, 9999-12-31 would become a day in 2262."""
         suspects = [name for name, dtype in schema.items() if dtype == pl.Datetime("ns")]
@@ -50,14 +54,14 @@ class ColumnarFiles(LooseFiles):
                 schema.update(dict.fromkeys(suspects, pl.Datetime("us")))
         return schema
 
-    def read(self, dtypes: Dtypes, filtered: frozenset[str]) -> pl.LazyFrame:
+    def read(self, request: Request) -> pl.LazyFrame:
         # Where a file stores a partition column too, the file knows its type.
         from_folders = [
             {key: value for key, value in values.items() if key not in schema}
             for values, schema in zip(self.partitions, self.schemas, strict=True)
         ]
         schema, clashes = self._merge_schemas()
-        for name, dtype in partition_dtypes(self.name, from_folders, dtypes).items():
+        for name, dtype in self.folder_dtypes.items():
             schema.setdefault(name, dtype)
         runs = []
         for _, indices in groupby(range(len(self.files)), lambda index: self._layout(index, schema)):
@@ -72,7 +76,9 @@ class ColumnarFiles(LooseFiles):
                 if dtype != schema[name]
             ]
             runs.append(
-                rows.with_columns(*changes, *self.fill_absent(self.files[run[0]], stored, schema, dtypes))
+                rows.with_columns(
+                    *changes, *self.fill_absent(self.files[run[0]], stored, schema, request.dtypes)
+                )
             )
         return in_order(runs, schema)
 

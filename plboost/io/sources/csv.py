@@ -10,11 +10,10 @@ import polars as pl
 
 from plboost.data.schema import column
 from plboost.errors import PlboostError, suggest
-from plboost.io.sources.base import Dtypes
+from plboost.io.sources.base import Dtypes, Request
 from plboost.io.sources.cells import CellFormat, infer_dtypes, parse_cells, widen_where_needed
 from plboost.io.sources.listing import for_each
 from plboost.io.sources.loose import LooseFiles, in_order
-from plboost.io.sources.partitions import partition_dtypes
 from plboost.io.storage.failures import FAILURES
 from plboost.io.storage.locations import suffix, text_options
 
@@ -109,7 +108,8 @@ class CsvFiles(LooseFiles):
             return PlboostError(f"{file} is not UTF-8 text. Save it as UTF-8.")
         return super().explain(file, error)
 
-    def read(self, dtypes: Dtypes, filtered: frozenset[str]) -> pl.LazyFrame:
+    def read(self, request: Request) -> pl.LazyFrame:
+        dtypes, filtered = request.dtypes, request.filtered
         names = list(dict.fromkeys(name for header in self.headers for name in header))
         for name in self.form.text_columns:
             if name not in names:
@@ -119,7 +119,7 @@ class CsvFiles(LooseFiles):
         runs = self._runs()
         stacked = pl.concat([cells for _, cells in runs], how="diagonal", parallel=False)
         types = self._choose_types(stacked, names, dtypes, filtered)
-        from_folders = partition_dtypes(self.name, list(self.partitions), dtypes)
+        from_folders = self.folder_dtypes
         schema = {name: types.get(name, pl.String()) for name in names}
         schema |= {name: dtype for name, dtype in from_folders.items() if name not in schema}
 

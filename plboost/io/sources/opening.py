@@ -1,21 +1,22 @@
 """Decide what kind of data an argument names, and pin it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, Literal, get_args
 
-import polars as pl
-
 from plboost.errors import PlboostError, suggest
 from plboost.io.sources import listing, tables
-from plboost.io.sources.base import Dataset, Dtypes, Query, Source
+from plboost.io.sources.base import Dataset, Dtypes, Source
 from plboost.io.sources.columnar import ColumnarFiles
 from plboost.io.sources.csv import CsvFiles, CsvFormat
+from plboost.io.sources.frames import pin_frame
+from plboost.io.sources.loose import refuse_table_files
 from plboost.io.sources.partitions import partition_values
 from plboost.io.storage.failures import attempting
-from plboost.io.storage.locations import StorageOptions, canonical, locate, text_options
+from plboost.io.storage.locations import StorageOptions, locate, text_options
+from plboost.runtime.forks import refuse_if_forked
 
 InputFormat = Literal["parquet", "ipc", "csv", "delta", "iceberg"]
 
@@ -49,20 +50,31 @@ def scan(
         text_columns: CSV: columns that are categories although they look like numbers or dates.
         storage_options: Settings and credentials for an object store, named as Polars names them.
     """
+    refuse_if_forked()
     if format is not None and format not in get_args(InputFormat):
         raise PlboostError(f"Unknown input format {format!r}. {suggest(format, get_args(InputFormat))}")
     csv = CsvFormat(decimal_comma, date_format, separator, skip_rows, _each(null_values), _each(text_columns))
     dataset = _pin(path, format, version, csv, text_options(storage_options))
-    if version is not None and not isinstance(dataset, tables.TableVersion):
+    if where is None:  # Otherwise only the files that it keeps are looked at.
+        refuse_table_files(Source(dataset).name, dataset.files, dataset.options)
+    if version is not None and dataset.version is None:
         raise PlboostError(
             f"Only Delta and Iceberg tables have versions, and {Source(dataset).name} is neither."
         )
     return Source(dataset, where)
 
 
-def open_source(data: Any, *, storage_options: StorageOptions = None, dtypes: Dtypes = None) -> Source:
-    """Pin `data`. `dtypes` is None for fitting, and otherwise the types of the columns that a model needs."""
+def open_source(
+    data: Any, *, storage_options: StorageOptions = None, dtypes: Dtypes = None, names: Iterable[object] = ()
+) -> Source:
+    """Pin `data`. `dtypes` is None for fitting, and otherwise the types of the columns that a model needs.
+
+    A CSV header may spell those columns, and any others in `names`, in another letter case.
+    """
+    refuse_if_forked()
     source = data if isinstance(data, Source) else scan(data, storage_options=storage_options)
+    if more := [name for name in names if isinstance(name, str) and name not in source.names]:
+        source = replace(source, names=(*source.names, *more))
     return source if dtypes is None else replace(source, dtypes=dict(dtypes))
 
 
@@ -73,8 +85,6 @@ def _each(values: str | Sequence[str]) -> tuple[str, ...]:
 def _pin(
     data: Any, format: InputFormat | None, version: tables.Version, csv: CsvFormat, options: StorageOptions
 ) -> Dataset:
-    if isinstance(data, pl.DataFrame | pl.LazyFrame):
-        return Query(name="the frame", frame=data.lazy())
     paths = list(data) if isinstance(data, list | tuple) else [data]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
         name = os.fspath(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
@@ -85,19 +95,7 @@ def _pin(
             return tables.pin_delta(data, version, options)
         if tables.is_iceberg_table(data):
             return tables.pin_iceberg(data, version, options)
-        return Query(name="the frame", frame=_from_arrow(data).lazy())
-
-
-def _from_arrow(data: Any) -> pl.DataFrame:
-    if type(data).__module__.partition(".")[0] == "pandas" and hasattr(data, "columns"):
-        # Its Arrow export would turn a filtered frame's index into a column, and so into a feature.
-        return pl.from_pandas(data)
-    if hasattr(data, "__arrow_c_stream__") and not isinstance(data, pl.Series):
-        return pl.DataFrame(data)
-    raise PlboostError(
-        f"Cannot read data from this {type(data).__name__}. "
-        "Give a Polars frame, a path, a glob, a list of paths, or a table that exports Arrow."
-    )
+        return pin_frame(data)
 
 
 def _pin_paths(
@@ -119,17 +117,16 @@ def _pin_paths(
 
     found = {file: location for location in locations for file in listing.expand(location, options)}
     files = tuple(found)
-    if table := listing.enclosing_table(map(canonical, files), options):
-        raise PlboostError(
-            f"{name} reaches into the {table[1].title()} table {table[0]}, whose loose files include deleted "
-            "rows. Give a Delta or Iceberg table itself, and choose rows with where= or --where."
-        )
+    try:
+        format = format or listing.common_format(files)
+    except PlboostError:
+        refuse_table_files(name, files, options)  # The likelier reason for files of other kinds.
+        raise
     pinned: dict[str, Any] = {
         "name": name,
         "options": options,
-        "roots": tuple(location for location in locations if location not in found),
+        "roots": tuple(locations),
         "files": files,
         "partitions": tuple(partition_values(found)),
     }
-    format = format or listing.common_format(files)
     return CsvFiles(**pinned, form=csv) if format == "csv" else ColumnarFiles(**pinned, format=format)

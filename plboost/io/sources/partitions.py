@@ -1,17 +1,18 @@
 """Columns whose values are in folder names: `year=2024/region=007/`."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from urllib.parse import unquote
 
 import polars as pl
 
 from plboost.errors import PlboostError
+from plboost.io.conditions import Condition
 from plboost.io.sources.base import Dtypes
 from plboost.io.sources.cells import CellFormat, parse_or_null
 from plboost.io.sources.listing import fixed_part, is_web
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_RECOGNISED = (pl.Int64(), pl.Float64(), pl.Date(), pl.Boolean(), pl.Datetime("us"), pl.Datetime("us", "UTC"))
 
 
 def is_partition(folder_name: str) -> bool:
@@ -19,7 +20,7 @@ def is_partition(folder_name: str) -> bool:
 
 
 def folder_names(file: str) -> list[str]:
-    return [] if is_web(file) else re.split(r"[/\\]", file)[:-1]
+    return [] if is_web(file) else file.replace("\\", "/").split("/")[:-1]
 
 
 def partition_values(found_through: Mapping[str, str]) -> list[dict[str, str | None]]:
@@ -28,11 +29,11 @@ def partition_values(found_through: Mapping[str, str]) -> list[dict[str, str | N
     They count from where the search began, or from the partitions directly above: `sales/year=2024`
     keeps its year, while `env=prod/sales` gains no column.
     """
-    starts = {location: fixed_part(location) for location in set(found_through.values())}
+    depths = {place: len(folder_names(f"{fixed_part(place)}/")) for place in set(found_through.values())}
     rows = []
     for file, location in found_through.items():
         names = folder_names(file)
-        start = len(names) if location == file else len(folder_names(f"{starts[location]}/"))
+        start = len(names) if location == file else depths[location]
         while start and is_partition(names[start - 1]):
             start -= 1
         pairs = (name.split("=", 1) for name in names[start:] if is_partition(name))
@@ -42,7 +43,9 @@ def partition_values(found_through: Mapping[str, str]) -> list[dict[str, str | N
     return rows
 
 
-def partition_dtypes(name: str, rows: list[dict[str, str | None]], dtypes: Dtypes) -> dict[str, pl.DataType]:
+def partition_dtypes(
+    name: str, rows: Sequence[dict[str, str | None]], dtypes: Dtypes
+) -> dict[str, pl.DataType]:
     """A column stays text unless a model, or an exact round trip of every value, says otherwise."""
     keys = dict.fromkeys(key for row in rows for key in row)
     cells = [pl.Series(key, [row.get(key) for row in rows], pl.String).unique() for key in keys]
@@ -50,16 +53,36 @@ def partition_dtypes(name: str, rows: list[dict[str, str | None]], dtypes: Dtype
 
 
 def _dtype(name: str, cells: pl.Series, trained: pl.DataType | None) -> pl.DataType:
-    def parsed(dtype: pl.DataType) -> pl.Series:
-        return pl.select(parse_or_null(pl.lit(cells), dtype, CellFormat())).to_series()
-
     if trained in (pl.String, pl.Null) or cells.null_count() == len(cells):
         return pl.String()
-    for dtype in (pl.Int64(), pl.Float64(), pl.Date(), pl.Boolean()):
-        if parsed(dtype).cast(pl.String).equals(cells):
+    for dtype in _RECOGNISED:
+        if all(_parsed(some, dtype).cast(pl.String).equals(some) for some in (cells.head(1), cells)):
             return dtype
-    if trained is not None and len(unread := cells.filter(parsed(trained).is_null()).drop_nulls()):
+    if trained is not None and len(unread := cells.filter(_parsed(cells, trained).is_null()).drop_nulls()):
         raise PlboostError(
             f"{name} has a folder {cells.name}={unread[0]}, but the model was trained on {trained} there."
         )
     return pl.String() if trained is None else trained
+
+
+def _parsed(cells: pl.Series, dtype: pl.DataType) -> pl.Series:
+    if dtype in (pl.String, pl.Categorical, pl.Enum):
+        return cells.cast(dtype, strict=False)
+    return pl.select(parse_or_null(pl.lit(cells), dtype, CellFormat())).to_series()
+
+
+def may_match(
+    rows: Sequence[dict[str, str | None]], dtypes: Mapping[str, pl.DataType], condition: Condition
+) -> list[int]:
+    """The files that can hold a row which meets the condition, as far as their folders tell."""
+    keys = [key for key in dtypes if key in condition.columns]
+    values, unknown = {}, pl.repeat(False, len(rows), eager=True)
+    for key in keys:
+        cells = pl.Series([row.get(key, "") for row in rows], dtype=pl.String)
+        values[key] = _parsed(cells, dtypes[key])
+        unknown |= (cells.is_not_null() & values[key].is_null()) | cells.eq_missing("")
+    try:
+        met = condition.implied_on(keys).holds(pl.DataFrame(values))
+    except pl.exceptions.PolarsError:
+        return list(range(len(rows)))  # The files' own types may suit it. If not, reading says why.
+    return (met | unknown).arg_true().to_list()

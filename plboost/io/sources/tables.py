@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
@@ -28,12 +27,6 @@ _ICEBERG_PROPERTIES = {
     "endpoint": "s3.endpoint",
     "endpoint_url": "s3.endpoint",
 }
-
-
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class TableVersion(Framed):
-    #: The Delta version or Iceberg snapshot id. None for an Iceberg table never written to.
-    version: int | None
 
 
 def is_delta_table(value: object) -> bool:
@@ -63,7 +56,7 @@ def delta_address(table: Any, options: StorageOptions) -> tuple[str, dict[str, s
     return locate(table.table_uri), text_options({**(table._storage_options or {}), **(options or {})})
 
 
-def pin_delta(table: Any, version: Version, options: StorageOptions) -> TableVersion:
+def pin_delta(table: Any, version: Version, options: StorageOptions) -> Framed:
     location, options = delta_address(table, options)
     if version is None and is_delta_table(table):
         version = table.version()
@@ -78,9 +71,7 @@ def pin_delta(table: Any, version: Version, options: StorageOptions) -> TableVer
     if isinstance(wanted, datetime) and _first_commit_ms(pinned) > wanted.timestamp() * 1000:
         raise PlboostError(f"{location} has no version as old as {wanted}.")
     frame = pl.scan_delta(pinned, version=pinned.version())
-    return TableVersion(
-        name=location, options=options, roots=(location,), frame=frame, version=pinned.version()
-    )
+    return Framed(name=location, options=options, roots=(location,), frame=frame, version=pinned.version())
 
 
 def _first_commit_ms(table: Any) -> int:
@@ -147,7 +138,7 @@ def _load_iceberg(location: str, options: StorageOptions) -> Any:
     return static.from_metadata(location, iceberg_properties(options))
 
 
-def pin_iceberg(table: Any, version: Version, options: StorageOptions) -> TableVersion:
+def pin_iceberg(table: Any, version: Version, options: StorageOptions) -> Framed:
     name = table if isinstance(table, str) else ".".join(table.name())
     if isinstance(table, str):
         table = _load_iceberg(table, options)
@@ -162,7 +153,7 @@ def pin_iceberg(table: Any, version: Version, options: StorageOptions) -> TableV
     frame = pl.scan_iceberg(
         pinned, snapshot_id=None if version is None else snapshot_id, storage_options=text_options(options)
     )
-    return TableVersion(
+    return Framed(
         name=name,
         options={**table.io.properties, **(options or {})},
         roots=(locate(table.location()),),
