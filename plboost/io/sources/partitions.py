@@ -56,16 +56,20 @@ def _dtype(name: str, cells: pl.Series, trained: pl.DataType | None) -> pl.DataT
     if trained in (pl.String, pl.Null) or cells.null_count() == len(cells):
         return pl.String()
     for dtype in _RECOGNISED:
-        if all(_parsed(some, dtype).cast(pl.String).equals(some) for some in (cells.head(1), cells)):
+        if all(
+            parse_folder_values(some, dtype).cast(pl.String).equals(some) for some in (cells.head(1), cells)
+        ):
             return dtype
-    if trained is not None and len(unread := cells.filter(_parsed(cells, trained).is_null()).drop_nulls()):
+    if trained is not None and len(
+        unread := cells.filter(parse_folder_values(cells, trained).is_null()).drop_nulls()
+    ):
         raise PlboostError(
             f"{name} has a folder {cells.name}={unread[0]}, but the model was trained on {trained} there."
         )
     return pl.String() if trained is None else trained
 
 
-def _parsed(cells: pl.Series, dtype: pl.DataType) -> pl.Series:
+def parse_folder_values(cells: pl.Series, dtype: pl.DataType) -> pl.Series:
     if dtype in (pl.String, pl.Categorical, pl.Enum):
         return cells.cast(dtype, strict=False)
     return pl.select(parse_or_null(pl.lit(cells), dtype, CellFormat())).to_series()
@@ -79,7 +83,7 @@ def may_match(
     values, unknown = {}, pl.repeat(False, len(rows), eager=True)
     for key in keys:
         cells = pl.Series([row.get(key, "") for row in rows], dtype=pl.String)
-        values[key] = _parsed(cells, dtypes[key])
+        values[key] = parse_folder_values(cells, dtypes[key])
         unknown |= (cells.is_not_null() & values[key].is_null()) | cells.eq_missing("")
     try:
         met = condition.implied_on(keys).holds(pl.DataFrame(values))
