@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,17 +15,18 @@ from plboost.data.schema import TEXT, unnamed
 from plboost.runtime.arrays import Array, Floats
 from plboost.runtime.hashing import KEY_RANGE, random_stream, row_keys
 
-_RESOLUTIONS = (None, MAX_BINS, 16)  # exact values, then bins that see through a little jitter
+_COARSE_BINS, _NEAR_BINS = 16, 2  # these see through a little jitter
 _MOST_COLUMNS, _TRIES = 32, 6
 _CHANCE_MATCHES = 0.1  # for each row, that a set of columns may have and still identify it
-_AGREEMENT = 0.6  # the share of a row's information that a near copy repeats
-_TARGET_DISTANCE = (
-    0.75  # of near copies, against any two rows. Above this, one gives little of the other away.
-)
 _EXACT_FLOAT = math.log(100)  # two measurements are seldom equal by chance, though copies make it look so
 # The largest unit, by how many there are. A few large ones are categories that new rows will have too.
 _UNIT_SIZES, _UNITS_FOR_EACH_COPY = (3.5, 24), 50
 _FEWEST_PAIRS, _FEWEST_COPIES_PER_ROW = 10, 0.05
+_REPEATED_BY = 0.8  # of the pairs, for a column to count as copied
+# Copies either repeat half of a row's information and nearly its target, or most of it with a like target.
+# A target's distance is against that of any two rows.
+_SHARES_AND_DISTANCES = (0.5, 0.25), (0.75, 0.8)
+_MEASUREMENT = math.log(64)  # the information of a column that a like target needs copied three times over
 
 _Column = tuple[str, OrderedBins | None]
 
@@ -68,32 +70,32 @@ def find_copies(sample: pl.DataFrame, features: Sequence[str], target: str, rows
     if len(sample) <= 2 * _FEWEST_PAIRS or not names:
         return best
     enough = max(_FEWEST_PAIRS, _FEWEST_COPIES_PER_ROW * len(sample) ** 2 / rows / 2)
-    targets = _codes(sample[target], _bins_of(sample[target], MAX_BINS)).astype(np.float64)
-    for resolution in _RESOLUTIONS:
+
+    def coded(resolution: int | None) -> tuple[list[_Column], Array, Floats]:
         columns = [(name, _bins_of(sample[name], resolution)) for name in names]
         codes = np.array([_codes(sample[name], bins) for name, bins in columns], np.uint64)
-        information = np.array(list(map(_information, codes)))
+        return columns, codes, np.array(list(map(_information, codes)))
+
+    fine, fine_codes, fine_information = coded(MAX_BINS)
+    reach = _NEAR_BINS * np.array([bins is not None and bins.count > MAX_BINS // 2 for _, bins in fine])
+    targets = _codes(sample[target], _bins_of(sample[target], MAX_BINS)).astype(np.float64)
+    judge = _Judge(fine_codes.view(np.int64), reach, np.minimum(fine_information, math.log(MAX_BINS)), targets)
+    for columns, codes, information in (coded(None), coded(_COARSE_BINS)):
         is_measured = [sample[name].dtype.is_float() and bins is None for name, bins in columns]
         surprise = information + _EXACT_FLOAT * (information > math.log(MAX_BINS)) * is_measured
         for _ in range(_TRIES):
             order = random.permutation(len(names))
             count = 1 + int(surprise[order].cumsum().searchsorted(math.log(rows / _CHANCE_MATCHES)))
-            if count <= len(order):
-                counted = np.minimum(information, math.log(resolution or MAX_BINS))
-                pairs = _count_copies(codes, order[:count], counted, targets, rows)
-                if pairs >= enough and pairs > most_pairs:
-                    most_pairs, best = pairs, Units(seed, tuple(columns[at] for at in order[:count]))
-            if count >= len(order):
+            if count > len(order):
                 break
+            first, second = _neighbours(codes[order[:count]], rows)
+            if len(first) >= enough and len(first) > most_pairs and judge.are_copies(first, second):
+                most_pairs, best = len(first), Units(seed, tuple(columns[at] for at in order[:count]))
     return best
 
 
 def _bins_of(values: pl.Series, resolution: int | None) -> OrderedBins | None:
-    return (
-        None
-        if resolution is None or values.dtype in TEXT
-        else ordered_bins(store(values), None, None, resolution)
-    )
+    return None if resolution is None or values.dtype in TEXT else ordered_bins(store(values), None, None, resolution)
 
 
 def _information(codes: Array) -> float:
@@ -107,20 +109,29 @@ def _matches(ordered: Array) -> int:
     return int((counts * (counts - 1)).sum())
 
 
-def _count_copies(codes: Array, chosen: Array, information: Floats, targets: Floats, rows: int) -> int:
-    """Among the rows that the chosen columns bring together; 0 unless most of those are near copies."""
-    keys = pl.DataFrame({str(at): codes[at] for at in chosen}).hash_rows().to_numpy()
+def _neighbours(codes: Array, rows: int) -> tuple[Array, Array]:
+    """Pairs of rows that agree on these columns. None if they come in units too large to be copies."""
+    keys = pl.DataFrame(dict(zip(map(str, range(len(codes))), codes, strict=True))).hash_rows().to_numpy()
     order = keys.argsort(stable=True)
     keys = keys[order]
-    match = np.flatnonzero(keys[1:] == keys[:-1])
     size = 1 + _matches(keys) * rows / len(keys) ** 2  # of a typical row's unit, in the whole table
-    if size > np.clip(rows / size / _UNITS_FOR_EACH_COPY, *_UNIT_SIZES):
-        return 0
-    first, second = order[match], order[match + 1]
-    agreed = ((codes[:, first] == codes[:, second]) * information[:, None]).sum(axis=0)
-    is_copy = agreed >= _AGREEMENT * information.sum()
-    if 2 * is_copy.sum() <= len(match):
-        return 0
-    apart = np.abs(targets[first] - targets[second])[is_copy].mean()
-    by_chance = np.abs(targets - np.random.default_rng(0).permutation(targets)).mean()
-    return int(is_copy.sum()) if apart <= _TARGET_DISTANCE * by_chance else 0
+    match = np.flatnonzero((keys[1:] == keys[:-1]) & (size <= np.clip(rows / size / _UNITS_FOR_EACH_COPY, *_UNIT_SIZES)))
+    return order[match], order[match + 1]
+
+
+class _Judge(NamedTuple):
+    codes: Array  # [column, row]
+    reach: Array  # how far apart each column's codes may be, and still agree
+    information: Floats
+    targets: Floats
+
+    def are_copies(self, first: Array, second: Array) -> bool:
+        """Mere neighbours differ now in one column and now in another. Copies repeat the same ones."""
+        gaps = np.abs(self.codes[:, first] - self.codes[:, second])
+        copied = self.information[(gaps <= self.reach[:, None]).mean(axis=1) >= _REPEATED_BY]
+        by_chance = np.abs(self.targets - np.random.default_rng(0).permutation(self.targets)).mean()
+        apart = np.abs(self.targets[first] - self.targets[second]).mean()
+        return any(
+            copied.sum() >= share * self.information.sum() and apart < distance * by_chance
+            for share, distance in _SHARES_AND_DISTANCES[: 1 + ((copied >= _MEASUREMENT).sum() >= 3)]
+        )
