@@ -148,11 +148,12 @@ def fit(
     booster = None if earlier is None else earlier.booster
     chosen = None if arguments["loss"] is None else resolve_loss(arguments["loss"])
 
-    source = open_source(data, storage_options=storage_options)
+    columns = [arguments[role] for role in ("features", "weight", "offset", "exposure", "group", "time")]
+    named = [target, *columns, *(columns[0] if isinstance(columns[0], list | tuple) else ())]
+    source = open_source(data, storage_options=storage_options, names=named)
     with source.reading():
         schema = source.frame.collect_schema()
-        columns = (arguments[role] for role in ("features", "weight", "offset", "exposure", "group", "time"))
-        roles = Roles.resolve(schema, target, *columns, not_features=getattr(source, "index_columns", ()))
+        roles = Roles.resolve(schema, target, *columns, not_features=source.index_columns)
         dtype = roles.with_computed(source.frame).collect_schema()[roles.target]
     if booster is not None and chosen is not None:
         roles = continued_roles(booster, roles, chosen, schema)

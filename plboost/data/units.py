@@ -80,7 +80,8 @@ def find_copies(sample: pl.DataFrame, features: Sequence[str], target: str, rows
     reach = _NEAR_BINS * np.array([bins is not None and bins.count > MAX_BINS // 2 for _, bins in fine])
     targets = _codes(sample[target], _bins_of(sample[target], MAX_BINS)).astype(np.float64)
     judge = _Judge(fine_codes.view(np.int64), reach, np.minimum(fine_information, math.log(MAX_BINS)), targets)
-    for columns, codes, information in (coded(None), coded(_COARSE_BINS)):
+    coarse = min(max(_COARSE_BINS, math.ceil(1.2 * (rows / _CHANCE_MATCHES) ** (1 / len(names)))), MAX_BINS)
+    for columns, codes, information in (coded(None), coded(coarse)):
         is_measured = [sample[name].dtype.is_float() and bins is None for name, bins in columns]
         surprise = information + _EXACT_FLOAT * (information > math.log(MAX_BINS)) * is_measured
         for _ in range(_TRIES):

@@ -125,7 +125,7 @@ class LocalTable:
 
     def _batches(self, reading: Reading) -> Iterator[Batch]:
         # Passes are matched by row number, so a query that may reorder its rows is run only once.
-        room = _KEPT_BYTES if getattr(self._source, "has_fixed_order", True) else np.inf
+        room = _KEPT_BYTES if self._source.has_fixed_order else np.inf
         kept, count = list[Batch](), 0
         for batch in self._stream() if self._kept is None else self._kept:
             room, count = room - batch.rows.estimated_size(), count + len(batch.numbers)
