@@ -6,8 +6,8 @@ from typing import get_args
 from plboost.cli.scheduler import add_scheduler_flag, client_from
 from plboost.cli.source_flags import add_source_flags, source_from, storage_options_from
 from plboost.io.publish import Mode, OutputFormat
+from plboost.losses.outputs import PREDICTION
 from plboost.model import load
-from plboost.trees.booster import PREDICTION
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -121,7 +121,8 @@ def widened(summary: Summary, earlier: Summary) -> Summary:
         return summary
     (low, *inner, high), sizes = summary["edges"], summary["sizes"] or earlier["sizes"]
     if earlier["sizes"]:
-        sizes = [min(sizes[0], earlier["sizes"][0]), *sizes[1:-1], max(sizes[-1], earlier["sizes"][-1])]
+        tails = earlier["sizes"]
+        sizes = [*map(min, sizes[:3], tails[:3]), *sizes[3:-3], *map(max, sizes[-3:], tails[-3:])]
     edges = [min(low, earlier["edges"][0]), *inner, max(high, earlier["edges"][-1])]
     return summary | {"edges": edges, "sizes": sizes}
 

@@ -53,7 +53,8 @@ def drift(
 
     if not keys:
         return figures(watch.gauges, np.split(counts, bounds[1:-1], axis=1))
-    order = groups[label].arg_sort(nulls_last=True).to_numpy()
+    fields = groups.unnest(label)
+    order = fields.select(pl.arg_sort_by(map(column, fields.columns), nulls_last=True)).to_series().to_numpy()
     table = figures(watch.gauges, np.split(counts[order], bounds[1:-1], axis=1))
     labels = groups[label].gather(order.repeat(len(watch.gauges))).struct.unnest()
     if clashes := [name for name in labels.columns if name in table]:

@@ -133,22 +133,23 @@ def figures(gauges: Sequence[Gauge], counts: Sequence[Ints]) -> pl.DataFrame:
     """A row for each group and gauge, in that order, from each gauge's counts by [group, cell]."""
     pairs, groups = list(zip(gauges, counts, strict=True)), len(counts[0])
 
-    def gathered(each_gauges: list[Array]) -> pl.Series:
-        return pl.Series(np.stack(each_gauges, axis=1).ravel(), nan_to_null=True)
+    def gathered(each_gauges: list[Array]) -> Array:
+        return np.stack(each_gauges, axis=1).ravel()
 
+    rows = counts[0].sum(axis=1).repeat(len(gauges))
     counted = {
         "missing": gathered([each[:, MISSING] for each in counts]),
-        "unseen": gathered([gauge.unseen(each) for gauge, each in pairs]).cast(pl.Int64),
-        "out_of_range": gathered([gauge.out_of_range(each) for gauge, each in pairs]).cast(pl.Int64),
+        "unseen": gathered([gauge.unseen(each) for gauge, each in pairs]),
+        "out_of_range": gathered([gauge.out_of_range(each) for gauge, each in pairs]),
     }
-    rows = pl.Series(counts[0].sum(axis=1).repeat(len(gauges)))
+    shares = {f"{name}_share": count / np.where(rows, rows, np.nan) for name, count in counted.items()}
+    shares["psi"] = gathered([gauge.psi(each) for gauge, each in pairs])
     return pl.DataFrame(
-        {
-            "feature": pl.Series([gauge.feature.name for gauge in gauges] * groups, dtype=pl.String),
-            "role": pl.Series([gauge.role for gauge in gauges] * groups, dtype=pl.String),
-            "rows": rows,
-            **counted,
-            **{f"{name}_share": (count / rows).fill_nan(None) for name, count in counted.items()},
-            "psi": gathered([gauge.psi(each) for gauge, each in pairs]),
-        }
+        [
+            pl.Series("feature", [gauge.feature.name for gauge in gauges] * groups, pl.String),
+            pl.Series("role", [gauge.role for gauge in gauges] * groups, pl.String),
+            pl.Series("rows", rows),
+            *(pl.Series(name, count, nan_to_null=True).cast(pl.Int64) for name, count in counted.items()),
+            *(pl.Series(name, share, nan_to_null=True) for name, share in shares.items()),
+        ]
     )

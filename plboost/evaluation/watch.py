@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from plboost.data.bins import CategoryBins, OrderedBins
-from plboost.data.derived import derived_expressions
 from plboost.data.profile import (
     FEWEST_ROWS_NAMED,
     Profile,
@@ -19,6 +18,7 @@ from plboost.data.profile import (
 from plboost.data.schema import Feature, unnamed
 from plboost.evaluation.gauges import Gauge, OrderedGauge, Role, TextGauge
 from plboost.losses.outputs import PREDICTION
+from plboost.scoring.inputs import Inputs
 from plboost.scoring.scorer import Scorer
 from plboost.trees.booster import Booster
 
@@ -32,14 +32,13 @@ class Watch:
 
     def __init__(self, booster: Booster, profile: Profile | None) -> None:
         self.booster, self.profile = booster, profile
-
-    def __reduce__(self) -> tuple[type["Watch"], tuple[Booster, Profile | None]]:
-        return Watch, (self.booster, self.profile)
-
-    @cached_property
-    def _parts(self) -> dict[str, pl.Expr]:
-        parts = [each for each in self.booster.derived if each.recipe == "part"]
-        return derived_expressions(self.booster.features, parts)
+        #: The nested column that each part is of.
+        self._wholes = {
+            each.feature.name: each.sources[0] for each in booster.derived if each.recipe == "part"
+        }
+        self._parts = Inputs(
+            booster, (at for at, each in enumerate(booster.inputs) if each.name in self._wholes)
+        )
 
     @cached_property
     def gauges(self) -> list[Gauge]:
@@ -50,7 +49,7 @@ class Watch:
         features = {feature.name for feature in booster.features}
         for index, feature in enumerate(booster.inputs):
             summary = profile["columns"].get(feature.name)
-            if feature.name not in features and feature.name not in self._parts:
+            if feature.name not in features and feature.name not in self._wholes:
                 continue
             if feature.type == "category":
                 names = [] if summary is None else summary["names"]
@@ -65,9 +64,14 @@ class Watch:
         for name in [f"{PREDICTION}.{each.name}" for each in fields] if fields else [PREDICTION]:
             yield _gauge(Feature(name, "float"), "prediction", profile["predictions"].get(name))
 
+    def names_of(self, gauge: Gauge) -> list[str]:
+        """Its own name, then that of the nested column or the prediction that it is a part of."""
+        name = gauge.feature.name
+        return [name, PREDICTION if gauge.role == "prediction" else self._wholes.get(name, name)]
+
     def columns(self, batch: pl.DataFrame, prediction: pl.Series) -> list[pl.Series]:
         """What each gauge measures."""
-        found = batch.to_dict() | (batch.select(**self._parts).to_dict() if self._parts else {})
+        found = self._parts.added_to(batch).to_dict()
         read = [found[gauge.feature.name] for gauge in self.gauges if gauge.role != "prediction"]
         predicted = prediction.struct.unnest() if prediction.dtype == pl.Struct else [prediction]
         return [unnamed(values) for values in (*read, *predicted)]

@@ -1,37 +1,31 @@
-"""A batch job: stream a source through a model, and publish the result whole or not at all."""
+"""A batch job: stream a source through a model, check the result, and publish it whole or not at all."""
 
 import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
-import polars.selectors as cs
 
-from plboost.data.schema import column, require_columns, require_output_name
+from plboost.data.schema import require_columns
 from plboost.errors import PlboostError
-from plboost.io.publish import Destination, Mode, OutputFormat, name_of, open_destination
-from plboost.io.sources import Source, open_source
+from plboost.evaluation.watch import Watch
+from plboost.io.publish import Mode, Outcome, OutputFormat, name_of, open_destination
+from plboost.io.sources import open_source
 from plboost.io.storage.failures import attempting
 from plboost.io.storage.locations import StorageOptions
-from plboost.jobs.report import ScoreReport, Tally
-from plboost.runtime.progress import progress_bar
-from plboost.scoring.scorer import Scorer
-from plboost.trees.booster import Booster
-
-Columns: TypeAlias = str | cs.Selector | Sequence[str | cs.Selector]
+from plboost.jobs.checks import Checks, Inspection
+from plboost.jobs.report import CheckError, Failure, ScoreReport
+from plboost.jobs.rows import Columns, Layout
+from plboost.jobs.rows import ScoringPlan as ScoringPlan
+from plboost.jobs.tally import Tally
+from plboost.losses.outputs import Output
+from plboost.runtime.forks import refuse_if_forked
+from plboost.runtime.progress import log, progress_bar
+from plboost.runtime.termination import cleaning_up_on_sigterm
 
 FINGERPRINT_KEY = "plboost.fingerprint"
-
-
-@dataclass(frozen=True, eq=False)
-class ScoringPlan:
-    """What a job computes: the model's prediction, then any further `outputs`."""
-
-    booster: Booster
-    fingerprint: str
-    outputs: tuple[pl.Expr, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -41,111 +35,131 @@ class JobOptions:
     keep: Columns | None
     partition_by: str | Sequence[str] | None
     mode: Mode
+    replace_where: str | None = None
+    key: str | Sequence[str] | None = None
+    job_id: str | None = None
+    checks: Checks | bool = True
     format: OutputFormat | None
     name: str
+    output: Output = "prediction"
+    fingerprint_column: str | bool = False
     storage_options: StorageOptions
     progress: bool | None
 
 
-def score(plan: ScoringPlan, source: Any, destination: Any, options: JobOptions) -> ScoreReport:
-    started = time.perf_counter()
-    opened, target, keys = open_job(plan, source, destination, options)
-    tally, stopped = Tally(plan.booster), threading.Event()
-    with progress_bar("Scoring", total=None, unit="rows", show=options.progress) as advance:
+class Job:
+    """A pinned source, a checked destination, and the count of what has passed from one to the other."""
 
-        def observe(batch: pl.DataFrame) -> None:
+    def __init__(self, plan: ScoringPlan, source: Any, destination: Any, options: JobOptions) -> None:
+        self._started, self._fingerprint, self.progress = (
+            time.perf_counter(),
+            plan.fingerprint,
+            options.progress,
+        )
+        self.watch = Watch(plan.booster, plan.profile)
+        self.inspection = Inspection(options.checks, self.watch)
+        self.tally = Tally(self.watch, self.inspection.sampled)
+        #: Set if the checks fail, since a destination may reword an error that passes through it.
+        self.refusal: CheckError | None = None
+
+        partition_by, storage = options.partition_by, options.storage_options
+        self._keys = (partition_by,) if isinstance(partition_by, str) else tuple(partition_by or ())
+        self.source = open_source(source, storage_options=storage, dtypes=plan.booster.dtypes)
+        with attempting(f"write {name_of(destination)}", storage):
+            self.target = open_destination(
+                destination,
+                self.source,
+                mode=options.mode,
+                format=options.format,
+                partition_by=self._keys or None,
+                metadata={FINGERPRINT_KEY: plan.fingerprint},
+                options=storage,
+                replace_where=options.replace_where,
+                key=options.key,
+                job_id=options.job_id,
+            )
+            self.landed, needed = self.target.landed(), self.target.needed_columns()
+        self.action = f"score {self.source.name} into {self.target.name}"
+        self.layout = Layout(
+            plan=plan,
+            keep=options.keep,
+            needed=needed,
+            name=options.name,
+            output=options.output,
+            fingerprint_column=options.fingerprint_column,
+        )
+
+    def rows(self, observe: Callable[[pl.DataFrame, pl.Series], None]) -> pl.LazyFrame:
+        """The output, as a query over the whole source."""
+        with self.source.reading():
+            rows = self.layout.rows(self.source.frame, observe)
+            _check_keys(self._keys, rows.collect_schema(), self.source.frame.collect_schema())
+        return rows
+
+    def check(self) -> None:
+        """Call this when every row is written, and none is visible."""
+        if failures := tuple(self.inspection.failures(self.tally)):
+            self.refusal = CheckError(self.report(Outcome(), failures))
+            raise self.refusal
+        log.info("No check failed. Publishing to %s", self.target.name)
+
+    def report(self, outcome: Outcome, failures: tuple[Failure, ...] = ()) -> ScoreReport:
+        table, is_prediction = self.tally.table(), pl.col("role") == "prediction"
+        return ScoreReport(
+            destination=self.target.name,
+            rows=0 if outcome.already_landed else self.tally.counts().rows,
+            seconds=time.perf_counter() - self._started,
+            fingerprint=self._fingerprint,
+            source=self.source.name,
+            source_version=self.source.version,
+            where=self.source.where,
+            version=outcome.version,
+            already_landed=outcome.already_landed,
+            failures=failures,
+            features=table.filter(~is_prediction).drop("role", "rows"),
+            predictions=table.filter(is_prediction).drop("role", "rows"),
+        )
+
+
+def publish_locally(job: Job) -> Outcome:
+    stopped = threading.Event()
+    with progress_bar("Scoring", total=None, unit="rows", show=job.progress) as advance:
+
+        def observe(batch: pl.DataFrame, prediction: pl.Series) -> None:
             if stopped.is_set():  # After Ctrl-C, Polars' own threads would run the query to its end.
                 raise PlboostError("The job was stopped.")
-            tally.add(batch)
+            job.tally.add(batch, prediction)
             advance(len(batch))
 
         try:
-            with opened.reading():
-                rows = scored_rows(
-                    plan, opened.frame, keep=options.keep, keys=keys, name=options.name, observe=observe
-                )
-            with opened.reading(f"score {opened.name} into {target.name}", target.options):
-                target.publish(rows)
+            rows = job.rows(observe)
+            with job.source.reading(job.action, job.target.options):
+                return job.target.publish(rows, before_commit=job.check)
         finally:
             stopped.set()
-    seconds = time.perf_counter() - started
-    return ScoreReport(target.name, tally.counts.rows, seconds, plan.fingerprint, tally.table())
 
 
-def open_job(
-    plan: ScoringPlan, source: Any, destination: Any, options: JobOptions
-) -> tuple[Source, Destination, tuple[str, ...]]:
-    """The pinned source, the checked destination, and the partition columns."""
-    partition_by, storage = options.partition_by, options.storage_options
-    keys = (partition_by,) if isinstance(partition_by, str) else tuple(partition_by or ())
-    opened = open_source(source, storage_options=storage, dtypes=plan.booster.dtypes)
-    with attempting(f"write {name_of(destination)}", storage):
-        target = open_destination(
-            destination,
-            opened,
-            mode=options.mode,
-            format=options.format,
-            partition_by=keys or None,
-            metadata={FINGERPRINT_KEY: plan.fingerprint},
-            options=storage,
-        )
-    return opened, target, keys
-
-
-def scored_rows(
+def score(
     plan: ScoringPlan,
-    rows: pl.LazyFrame,
-    *,
-    keep: Columns | None,
-    keys: tuple[str, ...],
-    name: str,
-    observe: Callable[[pl.DataFrame], None],
-) -> pl.LazyFrame:
-    """The job's output as a query, which shows each batch of input to `observe`."""
-    schema, scorer = rows.collect_schema(), Scorer(plan.booster, one_off=True)
-    scorer.check(schema)
-    require_output_name(name)
-    added = pl.Schema({name: plan.booster.prediction_dtype})
-    further = rows.select(plan.outputs).collect_schema()
-    if name in further:
-        raise PlboostError(f"`name` cannot be {name!r}, which the job writes as another column.")
-    added.update(further)
-    kept = _kept_columns(schema, keep, [key for key in keys if key not in added])
-    if clashes := [output for output in added if output in kept]:
-        rename = "Name the output otherwise with name= (--name), or leave" if clashes[0] == name else "Leave"
-        raise PlboostError(
-            f"The data already has a column {clashes[0]!r}. {rename} that one out with keep= (--keep)."
-        )
-    written = pl.Schema({**{column_name: schema[column_name] for column_name in kept}, **added})
-    _check_keys(keys, written)
-
-    def score_batch(batch: pl.DataFrame) -> pl.DataFrame:
-        prediction = scorer.predict(batch).alias(name)
-        observe(batch)
-        others = batch.select(plan.outputs).get_columns() if plan.outputs else []
-        return pl.DataFrame([*map(batch.get_column, kept), prediction, *others])
-
-    read = rows.select(map(column, dict.fromkeys([*kept, *plan.booster.dtypes])))
-    return read.map_batches(score_batch, schema=written, streamable=True)
+    source: Any,
+    destination: Any,
+    options: JobOptions,
+    publish: Callable[[Job], Outcome] = publish_locally,
+) -> ScoreReport:
+    refuse_if_forked()
+    with cleaning_up_on_sigterm():
+        job = Job(plan, source, destination, options)
+        log.info("Opened %r, to score into %s", job.source, job.target.name)
+        try:
+            report = job.report(job.landed or publish(job))
+        except PlboostError as error:
+            raise job.refusal or error from None
+    log.info(report.headline)
+    return report
 
 
-def _kept_columns(schema: pl.Schema, keep: Columns | None, keys: list[str]) -> list[str]:
-    require_columns(keys, schema, "partition")
-    if keep is None:
-        return schema.names()
-    kept: list[str] = []
-    for wanted in [keep] if isinstance(keep, str | pl.Expr) else keep:
-        if isinstance(wanted, str):
-            require_columns([wanted], schema, "`keep`")
-            kept.append(wanted)
-        elif cs.is_selector(wanted):
-            kept += cs.expand_selector(schema, wanted)
-        else:
-            raise PlboostError(f"`keep` takes column names and Polars selectors, not {wanted!r}.")
-    return list(dict.fromkeys([*kept, *keys]))
-
-
-def _check_keys(keys: tuple[str, ...], written: pl.Schema) -> None:
+def _check_keys(keys: tuple[str, ...], written: pl.Schema, read: pl.Schema) -> None:
+    require_columns(keys, [*read, *written], "partition")
     for key in keys:
         dtype = written[key]
         if keys.count(key) > 1:

@@ -1,21 +1,26 @@
-"""What a scoring job counts on its way, so that a broken upstream feed shows."""
+"""What a job tells of itself, whether it published or failed a check."""
 
 import json
-import threading
-from collections import Counter
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-import numpy as np
 import polars as pl
 
-from plboost.data.bins import MISSING_BIN, CategoryBins
-from plboost.data.schema import count_missing, unnamed
-from plboost.trees.booster import Booster
+from plboost.errors import PlboostError
 
-_FEATURES_PRINTED = 20
+_FEATURES_PRINTED, _FAILURES_WORDED = 20, 3
+#: By custom, a smaller population stability index means no change.
+_PSI_WORTH_PRINTING = 0.1
 
 
-@dataclass(frozen=True, eq=False)
+class Failure(NamedTuple):
+    #: "broken_feed", or the limit of `Checks` that was passed.
+    check: str
+    column: str | None
+    message: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class ScoreReport:
     """The outcome of `Model.score`."""
 
@@ -24,78 +29,79 @@ class ScoreReport:
     seconds: float
     #: The model's, as written into the output's metadata.
     fingerprint: str
-    #: A row for each `feature`: how many values were `missing`, and how many were `unseen` categories.
+    source: str
+    #: The Delta version or Iceberg snapshot that was read, and the condition that its rows met.
+    source_version: int | None
+    where: str | None
+    #: The Delta version or Iceberg snapshot that was committed.
+    version: int | None
+    #: Whether an earlier run with this `job_id` had published the rows, so that this one did not.
+    already_landed: bool
+    #: The checks that failed. If there are any, nothing was published.
+    failures: tuple[Failure, ...]
+    #: A row for each `feature`: its `missing`, `unseen` and `out_of_range` values, their shares, and its `psi`.
     features: pl.DataFrame
+    #: The same for the prediction, or for each of its fields.
+    predictions: pl.DataFrame
 
     def to_json(self) -> str:
-        counts = self.features.rows_by_key("feature", named=True, unique=True)
-        return json.dumps({**vars(self), "features": counts})
+        tables = {
+            name: getattr(self, name).rows_by_key("feature", named=True, unique=True)
+            for name in ("features", "predictions")
+        }
+        return json.dumps(vars(self) | tables | {"failures": [each._asdict() for each in self.failures]})
+
+    @property
+    def headline(self) -> str:
+        place = self.destination + ("" if self.version is None else f" (version {self.version})")
+        if self.already_landed:
+            return f"This job_id has already landed in {place}, so nothing was written."
+        scored = f"Scored {self.rows:,} row{'s' * (self.rows != 1)}"
+        if self.failures:
+            return f"{scored} in {self.seconds:.2f} s, and published none."
+        return f"{scored} into {place} in {self.seconds:.2f} s."
 
     def __repr__(self) -> str:
-        rows = f"{self.rows:,} row{'s' * (self.rows != 1)}"
-        lines = [f"Scored {rows} into {self.destination} in {self.seconds:.2f} s."]
-        affected = pl.col("missing") + pl.col("unseen")
-        worst = self.features.filter(affected > 0).sort(affected, descending=True, maintain_order=True)
-        if worst.is_empty():
-            return f"{lines[0]}\nNo missing values or unseen categories."
-        shown = worst.head(_FEATURES_PRINTED).rows()
-        width = max(len("feature"), *(len(name) for name, _, _ in shown))
-        lines.append(f"{'feature':<{width}}{'missing':>22}{'unseen':>22}")
-        for name, *counts in shown:
-            lines.append(
-                f"{name:<{width}}" + "".join(f"{count:>14,}{count / self.rows:>8.1%}" for count in counts)
-            )
-        if len(worst) > len(shown):
-            lines.append(f"and {len(worst) - len(shown):,} more features")
-        return "\n".join(lines)
+        return "\n".join([self.headline, *([] if self.already_landed else self._figures())])
 
-
-@dataclass
-class Counts:
-    rows: int
-    missing: Counter[str]
-    unseen: Counter[str]
-
-    def __add__(self, other: "Counts") -> "Counts":
-        return Counts(self.rows + other.rows, self.missing + other.missing, self.unseen + other.unseen)
-
-
-class Tally:
-    """Counts the batches that any number of threads show it."""
-
-    def __init__(self, booster: Booster) -> None:
-        self.counts = Counts(0, Counter(), Counter())
-        self._features = booster.features
-        self._known = {
-            feature.name: _known_categories(booster, index)
-            for index, feature in enumerate(booster.features)
-            if feature.type == "category"
-        }
-        self._lock = threading.Lock()
-
-    def add(self, batch: pl.DataFrame) -> None:
-        found = Counts(len(batch), Counter(), Counter())
-        for feature in self._features:
-            values = unnamed(batch.get_column(feature.name))
-            found.missing[feature.name] = missing = count_missing(values)
-            if feature.name in self._known and missing < len(values):
-                bins = self._known[feature.name].of(feature.conform(values))
-                found.unseen[feature.name] = int(np.count_nonzero(bins == MISSING_BIN)) - missing
-        with self._lock:
-            self.counts += found
-
-    def table(self) -> pl.DataFrame:
-        rows = [
-            (each.name, self.counts.missing[each.name], self.counts.unseen[each.name])
-            for each in self._features
-        ]
-        return pl.DataFrame(
-            rows, {"feature": pl.String, "missing": pl.Int64, "unseen": pl.Int64}, orient="row"
+    def _figures(self) -> list[str]:
+        table, counted = pl.concat([self.features, self.predictions]), ["missing", "unseen", "out_of_range"]
+        odd, psi = pl.sum_horizontal(counted), pl.col("psi")
+        worst = table.filter((odd > 0) | (psi >= _PSI_WORTH_PRINTING)).sort(
+            odd, psi, descending=True, nulls_last=True, maintain_order=True
         )
+        if worst.is_empty():
+            has_profile = table["psi"].count() > 0
+            return [
+                f"No missing values{', unseen categories or drift' if has_profile else ' or unseen categories'}."
+            ]
+        shown = worst.head(_FEATURES_PRINTED).select("feature", *counted, "psi").rows()
+        names = [name if name.isprintable() else repr(name) for name, *_ in shown]
+        width = max(map(len, ["feature", *names]))
+        lines = [f"{'feature':<{width}}{'missing':>20}{'unseen':>20}{'out of range':>20}{'psi':>8}"]
+        for name, (_, *counts, index) in zip(names, shown, strict=True):
+            cells = ("" if count is None else f"{count:,}{count / self.rows:>7.1%}" for count in counts)
+            line = f"{name:<{width}}" + "".join(f"{cell:>20}" for cell in cells)
+            lines.append(line.rstrip() if index is None else f"{line}{index:>8.2f}")
+        return lines + [f"and {len(worst) - len(shown):,} more"] * (len(worst) > len(shown))
 
 
-def _known_categories(booster: Booster, feature: int) -> CategoryBins:
-    """One bin for every category that any training run of the model kept."""
-    all_bins = (ensemble.bins[feature] for ensemble in booster.ensembles)
-    known = {name: None for bins in all_bins if isinstance(bins, CategoryBins) for name in bins.categories}
-    return CategoryBins(tuple(known), (1,) * len(known))
+class CheckError(PlboostError):
+    """A job failed a check, and published nothing. Its `report` has the `failures` and every figure."""
+
+    def __init__(self, report: ScoreReport) -> None:
+        failures = report.failures
+        sentences = [failure.message for failure in failures[:_FAILURES_WORDED]]
+        if len(failures) > len(sentences):
+            sentences.append(f"The report lists {len(failures) - len(sentences):,} more.")
+        broken = [failure.column for failure in failures if failure.check == "broken_feed"][:_FAILURES_WORDED]
+        fix = (
+            f"Repair the feed or, if it is right, pass checks=pb.Checks(ignore={broken}) (--ignore)."
+            if broken
+            else "Repair the feed, or change the limit."
+        )
+        super().__init__(f"Nothing was published to {report.destination}. {' '.join(sentences)} {fix}")
+        self.report = report
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CheckError, (self.report,)

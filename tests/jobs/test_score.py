@@ -71,8 +71,8 @@ def test_a_refused_job_writes_nothing(tmp_path, out, rows, settings, message):
 def test_the_report_shows_a_broken_feed(out):
     rows = pl.DataFrame({"age": [None, float("nan"), 30.0, 40.0], "region": ["7", "7", None, "007"]})
     report = claims_model().score(rows.cast({"region": pl.Categorical}), out)
-    assert report.features.rows() == [("age", 2, 0), ("region", 1, 2)]
-    assert str(report).splitlines()[2].split() == ["region", "1", "25.0%", "2", "50.0%"]
+    assert report.features.select("feature", "missing", "unseen").rows() == [("age", 2, 0), ("region", 1, 2)]
+    assert str(report).splitlines()[2].split()[:5] == ["region", "1", "25.0%", "2", "50.0%"]
 
 
 def test_a_quantile_set_is_written_as_a_struct(tmp_path):
@@ -90,7 +90,7 @@ def test_the_command_scores_csv_and_prints_json(tmp_path, capsys):
     main(["score", *paths, "-o", str(tmp_path / "out"), "--partition-by", "region", "--json", *flags])
     report = json.loads(capsys.readouterr().out)
     assert report["rows"] == 2
-    assert report["features"] == {"age": {"missing": 1, "unseen": 0}, "region": {"missing": 0, "unseen": 1}}
+    assert [(each["missing"], each["unseen"]) for each in report["features"].values()] == [(1, 0), (0, 1)]
     expected = pl.DataFrame({"id": ["01", "02"], "age": [30.5, None], "region": ["007", "south"]})
     assert_frame_equal(pl.read_parquet(tmp_path / "out"), scored(expected))
 

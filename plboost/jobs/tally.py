@@ -1,0 +1,101 @@
+"""What a job counts on its way: every value in the cells of the profile, and a small sample for the checks."""
+
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from plboost.data.profile import MISSING
+from plboost.evaluation.gauges import figures
+from plboost.evaluation.watch import Watch
+from plboost.runtime.arrays import Array, Ints
+
+_SAMPLE_ROWS = 1 << 12
+#: Small batches wait for others, since counting has a cost for each column of each batch.
+_FEWEST_ROWS_COUNTED, _MOST_BATCHES_WAITING = 1 << 15, 256
+#: Its multiples spread evenly over 32 bits, and fall in step with no period in the rows.
+_GOLDEN = np.uint32(0x9E3779B9)
+
+
+@dataclass(frozen=True)
+class Counts:
+    rows: int
+    cells: list[Ints]  # for each gauge
+    #: The rows of lowest `keys`, with a column for each gauge that matters.
+    sample: pl.DataFrame
+    keys: Array
+
+    def __add__(self, other: "Counts") -> "Counts":
+        cells = [ours + theirs for ours, theirs in zip(self.cells, other.cells, strict=True)]
+        if not len(self.keys) or not len(other.keys):
+            sampled = self if len(self.keys) else other
+            return Counts(self.rows + other.rows, cells, sampled.sample, sampled.keys)
+        keys = np.concatenate([self.keys, other.keys])
+        kept = _lowest(keys)
+        sample = pl.concat([self.sample, other.sample], how="vertical_relaxed")[kept]
+        return Counts(self.rows + other.rows, cells, sample, keys[kept])
+
+    def missing(self, gauge: int) -> int:
+        return int(self.cells[gauge][MISSING])
+
+
+def _lowest(keys: Array) -> Ints:
+    return np.argpartition(keys, min(len(keys), _SAMPLE_ROWS) - 1)[:_SAMPLE_ROWS]
+
+
+class Tally:
+    """Counts the batches that any number of threads show it."""
+
+    def __init__(self, watch: Watch, sampled: list[int]) -> None:
+        self._watch, self._sampled = watch, sampled
+        cells = [np.zeros(gauge.size, np.int64) for gauge in watch.gauges]
+        self._counts = Counts(0, cells, pl.DataFrame(), np.empty(0, np.uint32))
+        self._waiting: list[tuple[pl.DataFrame, pl.Series]] = []
+        self._waiting_rows = 0
+        self._lock = threading.Lock()
+
+    def add(self, batch: pl.DataFrame, prediction: pl.Series) -> None:
+        if len(batch) >= _FEWEST_ROWS_COUNTED:
+            self._count(batch, prediction)
+            return
+        with self._lock:
+            self._waiting.append((batch, prediction))
+            self._waiting_rows += len(batch)
+            is_due = self._waiting_rows >= _FEWEST_ROWS_COUNTED or len(self._waiting) >= _MOST_BATCHES_WAITING
+        if is_due:
+            self._count_waiting()
+
+    def include(self, counts: Counts) -> None:
+        with self._lock:
+            self._counts += counts
+
+    def counts(self) -> Counts:
+        """Call this once every batch has been added."""
+        self._count_waiting()
+        return self._counts
+
+    def table(self) -> pl.DataFrame:
+        return figures(self._watch.gauges, [cells[None] for cells in self.counts().cells])
+
+    def _count_waiting(self) -> None:
+        with self._lock:
+            waiting, rows = self._waiting, self._waiting_rows
+            self._waiting, self._waiting_rows = [], 0
+        if rows:
+            batches, predictions = zip(*waiting, strict=True)
+            self._count(pl.concat(batches), pl.concat(predictions))
+
+    def _count(self, batch: pl.DataFrame, prediction: pl.Series) -> None:
+        gauges, columns = self._watch.gauges, self._watch.columns(batch, prediction)
+        cells = [gauge.count(values) for gauge, values in zip(gauges, columns, strict=True)]
+        sample, keys = pl.DataFrame(), np.empty(0, np.uint32)
+        if self._sampled:
+            # Starting from the batch's own content, a retry takes the same sample.
+            start = np.uint32(hash(tuple(np.concatenate(cells).tolist())) % 2**32)
+            keys = np.arange(len(batch), dtype=np.uint32) * _GOLDEN + start
+            held = self._counts.keys
+            rows = np.flatnonzero(keys < held.max()) if len(held) == _SAMPLE_ROWS else _lowest(keys)
+            sample, keys = pl.DataFrame({str(at): columns[at] for at in self._sampled})[rows], keys[rows]
+            sample = sample.cast({pl.Categorical: pl.String, pl.Enum: pl.String})
+        self.include(Counts(len(batch), cells, sample, keys))
