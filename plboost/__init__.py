@@ -5,7 +5,8 @@ from plboost.evaluation.cross_validation import CrossValidation, cross_validate
 from plboost.evaluation.metrics import Metric
 from plboost.fitting import fit
 from plboost.io.sources import Source, scan
-from plboost.jobs.report import ScoreReport
+from plboost.jobs.checks import Checks
+from plboost.jobs.report import CheckError, ScoreReport
 from plboost.losses.base import AllRows, LeafRows, Loss
 from plboost.losses.likelihood import Gamma, LogLoss, Poisson, Tweedie
 from plboost.losses.regression import AbsoluteError, Huber, Quantile, SquaredError
@@ -17,6 +18,8 @@ from plboost.training.round import Round
 __all__ = [
     "AbsoluteError",
     "AllRows",
+    "CheckError",
+    "Checks",
     "CrossValidation",
     "Gamma",
     "Huber",

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from plboost.convert.sql import Dialect
     from plboost.explain.plots import Plots
     from plboost.io.publish import Mode, OutputFormat
+    from plboost.jobs.checks import Checks
     from plboost.jobs.report import ScoreReport
 
 
@@ -186,26 +187,59 @@ class Model:
         keep: Any = None,
         partition_by: str | Sequence[str] | None = None,
         mode: "Mode" = "error",
+        replace_where: str | None = None,
+        key: str | Sequence[str] | None = None,
+        job_id: str | None = None,
+        checks: "Checks | bool" = True,
         format: "OutputFormat | None" = None,
         name: str = PREDICTION,
+        output: Output = "prediction",
         explain: bool = False,
+        fingerprint_column: str | bool = False,
         storage_options: StorageOptions = None,
         progress: bool | None = None,
         client: Any = None,
     ) -> "ScoreReport":
         """Stream `source` to `destination` with a prediction added, publishing all of it or nothing.
 
-        `explain=True` adds the struct of `explain_expr`. With a Dask `client`, its workers do the job.
+        Args:
+            source: A frame, a path or glob, a Delta or Iceberg table, or a `pb.scan` of one.
+            destination: A .parquet file, a folder, a Delta or Iceberg table, or iceberg://CATALOG/NAMESPACE.TABLE.
+            keep: What to write beside the prediction: names, selectors and row-by-row expressions. Default: all.
+            partition_by: Columns to partition by. Default: as the destination already is.
+            mode: If the destination exists: "error", "overwrite", "append", "overwrite_partitions" to replace
+                those that the new rows fall in, or "merge".
+            replace_where: With "overwrite", a SQL condition. Only the rows that meet it are replaced.
+            key: With "merge", the columns that identify a row.
+            job_id: With "append", a name under which the rows land once, however often the job runs.
+            checks: By default a broken feed raises `pb.CheckError`, and nothing is published. A `pb.Checks` adds
+                limits of your own, and False turns checks off.
+            format: "parquet", "delta" or "iceberg". Default: that of the table at the destination, else Parquet.
+            name: Of the prediction's column.
+            output: What that column holds: the "prediction", the "raw" value before the link, or the "class".
+            explain: Adds the struct of `explain_expr`.
+            fingerprint_column: Adds the model's fingerprint as a column of this name, or for True as "fingerprint".
+            storage_options: Settings and credentials for an object store or an Iceberg catalog.
+            progress: Forces the bar on or off. Default: shown on a terminal or in a notebook.
+            client: A Dask client, whose workers then do the job.
         """
-        from plboost.jobs.job import JobOptions, ScoringPlan, score
+        from plboost.jobs.job import JobOptions, score
+        from plboost.jobs.rows import ScoringPlan
 
-        plan = ScoringPlan(self.booster, self.fingerprint, (self.explain_expr(),) if explain else ())
+        further = (self.explain_expr(),) if explain else ()
+        plan = ScoringPlan(self.booster, self.fingerprint, further, self.record.profile)
         options = JobOptions(
             keep=keep,
             partition_by=partition_by,
             mode=mode,
+            replace_where=replace_where,
+            key=key,
+            job_id=job_id,
+            checks=checks,
             format=format,
             name=name,
+            output=output,
+            fingerprint_column=fingerprint_column,
             storage_options=storage_options,
             progress=progress,
         )
