@@ -34,6 +34,34 @@ def test_keep(out, keep, columns):
     assert_frame_equal(pl.read_parquet(out), scored(claims()).select(*columns, "prediction"))
 
 
+def test_keep_computes_from_the_source_and_from_the_prediction(out):
+    age, rows = pl.col("age"), claims().with_columns(old=1.5)
+    before = ["id", pl.col("id"), age.round(), (cs.float() * 2).name.suffix("_2"), pl.lit("x").alias("run")]
+    after = (pl.col("prediction") - pl.col("old")).alias("change")
+    claims_model().score(rows, out, keep=[after, *before], fingerprint_column="model")
+    expected = (
+        scored(rows)
+        .drop("prediction")
+        .select(before[1:])
+        .hstack(scored(rows).select("prediction", pl.lit(claims_model().fingerprint).alias("model"), after))
+    )
+    assert_frame_equal(pl.read_parquet(out), expected)
+
+
+def test_a_computed_column_can_partition_and_an_old_prediction_can_be_renamed(tmp_path):
+    rows = claims().with_columns(prediction=-1.0)
+    keep = ["id", pl.col("prediction").alias("earlier"), (pl.col("id") // 100).alias("batch")]
+    claims_model().score(rows, tmp_path / "out", keep=keep, partition_by="batch")
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["batch=0", "batch=1"]
+    assert pl.read_parquet(tmp_path / "out")["earlier"].to_list() == [-1] * 200
+
+
+def test_keep_holds_on_to_the_destinations_partition_column(tmp_path):
+    claims_model().score(claims(), tmp_path / "out", partition_by="region", keep=["id"])
+    claims_model().score(claims(), tmp_path / "out", keep=["id"], mode="overwrite")
+    assert pb.scan(tmp_path / "out").frame.collect().sort("id")["region"].equals(claims()["region"])
+
+
 def test_names_that_look_like_patterns_are_names(out):
     rows = claims().hstack(pl.DataFrame({"*": range(200), "^a.*$": range(200)}))
     claims_model().score(rows, out, keep=["*", "^a.*$"], name="^p$")
@@ -54,6 +82,24 @@ def test_an_existing_prediction_is_not_replaced_silently(out):
         (claims().rename({"age": "Age"}), {}, "Did you mean 'Age'"),
         (claims().cast({"age": pl.String}), {}, "'age' has dtype String"),
         (claims(), {"keep": ["di"]}, "`keep` column 'di'"),
+        (claims(), {"keep": [pl.col("aeg") + 1]}, "Did you mean 'age'"),
+        (claims(), {"keep": [7]}, "names, selectors and expressions"),
+        (claims(), {"keep": ["age", pl.col("age") * 2]}, "two columns named 'age'"),
+        (claims(), {"keep": [pl.col("age").rank()]}, "depends on other rows"),
+        (claims(), {"keep": [pl.col("age") - pl.col("age").mean()]}, "depends on other rows"),
+        (claims(), {"keep": [pl.col("age").max()]}, "depends on other rows"),
+        (
+            claims(),
+            {"keep": [pl.col("prediction").sum().over("region").alias("all")]},
+            "depends on other rows",
+        ),
+        (claims(), {"keep": [pl.col("age").drop_nulls()]}, "depends on other rows"),
+        (claims(), {"keep": [pl.row_index()]}, "depends on other rows"),
+        (claims(), {"keep": [pl.col("region").cast(pl.Int64)]}, "north"),
+        (claims(), {"fingerprint_column": "id"}, "already has a column 'id'"),
+        (claims(), {"fingerprint_column": "prediction"}, "cannot be 'prediction'"),
+        (claims(), {"fingerprint_column": 1.5}, "a column name or True"),
+        (claims(), {"output": "class"}, "needs a model of classes"),
         (claims(), {"partition_by": "regoin"}, "Did you mean 'region'"),
         (claims(), {"partition_by": "age"}, "Cannot partition by 'age'"),
         (claims(), {"mode": "overwite"}, "Did you mean 'overwrite'"),
@@ -104,3 +150,51 @@ def test_features_named_like_patterns_go_from_csv_to_a_folder(tmp_path):
     report = model.score(pb.scan(tmp_path / "in.csv", where="y > 0"), tmp_path / "out")
     assert report.features["missing"].to_list() == [1, 1, 0]
     assert pb.scan(tmp_path / "out").frame.collect().rows() == rows.hstack([model.predict(rows)]).rows()
+
+
+@pytest.mark.parametrize("output", ["prediction", "raw", "class"])
+def test_classes_in_each_form_have_their_probabilities_watched(out, output):
+    model = pb.fit(claims(), "region", features=["age"], n_estimators=3)
+    report = model.score(claims(), out, output=output)
+    assert_frame_equal(pl.read_parquet(out), claims().with_columns(model.expr(output=output)))
+    assert report.predictions.select("feature", "psi").rows() == [
+        (f"prediction.{name}", 0) for name in model.classes
+    ]
+
+
+def test_nested_columns_dates_and_exposure_are_watched_as_the_users_columns(out):
+    n = pl.col("id")
+    rows = claims(2000).select(
+        car=pl.struct("age", "region"),
+        place=pl.concat_arr(n % 7, n % 11),
+        day=pl.date(2024, 1, 1) + pl.duration(days=n % 300),
+        years=(n % 10 + 1) / 10,
+        claims=(pl.col("age") // 20 + n % 11 + 9 * (n % 300 % 7 == 0)) * (n % 10 + 1),
+    )
+    model = pb.fit(rows, "claims", loss="poisson", exposure="years", n_estimators=20)
+    report = model.score(rows, out)
+    assert pl.read_parquet(out)["prediction"].equals(model.predict(rows))
+    assert set(report.features["feature"]) == {
+        "car",
+        "car.age",
+        "car.region",
+        "place",
+        "place[0]",
+        "place[1]",
+        "day",
+        "years",
+    }
+    assert report.features["psi"].max() == 0
+    faults = {
+        "car.age": pl.col("car").struct.with_fields(pl.field("age") * 12),
+        "place": pl.lit(None).alias("place"),
+        "day": pl.date(1970, 1, 1).alias("day"),
+        "years": pl.col("years") * 365,
+    }
+    for name, fault in faults.items():
+        with pytest.raises(pb.CheckError) as caught:
+            model.score(rows.with_columns(fault), out, mode="overwrite")
+        assert caught.value.report.failures[0].column == name
+        model.score(
+            rows.with_columns(fault), out, mode="overwrite", checks=pb.Checks(ignore=name.split(".")[0])
+        )
