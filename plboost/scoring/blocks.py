@@ -1,5 +1,7 @@
 """The block scorer: kernels that route a few thousand binned rows through a program's trees."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from plboost.runtime.arrays import Array, Bytes, Floats, Ints, aligned
@@ -13,23 +15,19 @@ _TREES_ADDED_TOGETHER = 4
 
 
 class BlockScorer:
-    """Adds a program's trees to raw predictions. It holds scratch space, so it serves one thread."""
+    """Adds programs' trees to raw predictions. It holds scratch space, so it serves one thread."""
 
-    def __init__(self, program: Program, rows: int) -> None:
-        n_views = max(int((program.first_view[1:] - program.first_view[:-1]).max(initial=0)), 1)
+    def __init__(self, programs: Sequence[Program], rows: int) -> None:
+        n_views = max([1, *(int(np.diff(program.first_view).max(initial=0)) for program in programs)])
         block = min(rows, _BLOCK_ROWS, max(_VIEW_BYTES // n_views // 64, 1) * 64)
         # The extra cache line keeps the same row of different views out of one cache set.
         views = aligned(np.uint8, n_views, block + 64)
-        self._arguments = (
-            *program,
-            block,
-            views,
-            aligned(np.uint8, _TREES_ADDED_TOGETHER, block),
-            np.empty(block, np.uint32),
-        )
+        scratch = block, views, aligned(np.uint8, _TREES_ADDED_TOGETHER, block), np.empty(block, np.uint32)
+        self._arguments = [(*program, *scratch) for program in programs]
 
     def __call__(self, bins: Bytes, raw: Floats, first_row: int, rows: int) -> None:
-        _add_trees(bins, raw, first_row, rows, *self._arguments)
+        for arguments in self._arguments:
+            _add_trees(bins, raw, first_row, rows, *arguments)
 
 
 @kernel
@@ -38,6 +36,7 @@ def _add_trees(
     raw: Floats,
     first_row: int,
     n_rows: int,
+    first_output: int,
     view_specs: Ints,
     first_view: Ints,
     tables: Bytes,
@@ -75,8 +74,8 @@ def _add_trees(
                         break
                 if routed == _TREES_ADDED_TOGETHER:
                     at_a, at_b, at_c, at_d = shallow[0], shallow[1], shallow[2], shallow[3]
-                    for k in range(len(raw)):
-                        out = raw[k, first_row + start :]
+                    for k in range(len(values)):
+                        out = raw[first_output + k, first_row + start :]
                         a, b = values[k, trees[tree, 0] :], values[k, trees[tree + 1, 0] :]
                         c, d = values[k, trees[tree + 2, 0] :], values[k, trees[tree + 3, 0] :]
                         for i in range(rows):
@@ -88,8 +87,8 @@ def _add_trees(
                     for i in range(rows):
                         deep[i] = shallow[turn, i] if routed else 0
                     _walk(tests[root:], levels, views, deep[:rows])
-                    for k in range(len(raw)):
-                        out, a = raw[k, first_row + start :], values[k, root:]
+                    for k in range(len(values)):
+                        out, a = raw[first_output + k, first_row + start :], values[k, root:]
                         for i in range(rows):
                             out[i] += a[deep[i]]
                     tree += 1

@@ -7,6 +7,7 @@ import polars as pl
 from plboost.data.derived import Derived
 from plboost.data.schema import Feature, feature_type, require_columns
 from plboost.errors import PlboostError
+from plboost.scoring.selecting import select
 from plboost.trees.booster import Booster
 
 
@@ -42,22 +43,18 @@ class Inputs:
         for stage in self.stages:
             names = dict.fromkeys(name for derived in stage for name in derived.sources)
             position = {name: pl.nth(index) for index, name in enumerate(names)}
-            columns = [_conformed(self._by_name[name], frame).alias(str(at)) for at, name in enumerate(names)]
-            sources = pl.DataFrame(columns)
-            dtypes = dict(zip(names, sources.dtypes, strict=True))
-            recipes = (
-                pl.repeat(None, pl.len())
-                if derived.path and _dtype_of_part(derived, dtypes[derived.sources[0]]) == pl.Null
+            sources = {name: _conformed(self._by_name[name], frame) for name in names}
+            recipes = [
+                position[derived.sources[0]].is_null().pipe(pl.when).then(None)
+                if derived.path and _dtype_of_part(derived, sources[derived.sources[0]].dtype) == pl.Null
                 else derived.expression(
                     [self._by_name[name] for name in derived.sources],
                     [position[name] for name in derived.sources],
                 )
                 for derived in stage
-            )
-            made = sources.select(
-                values.alias(each.feature.name) for values, each in zip(recipes, stage, strict=True)
-            )
-            frame = frame.with_columns(made.get_columns())
+            ]
+            made = zip(select(list(sources.values()), recipes), stage, strict=True)
+            frame = pl.DataFrame(frame.to_dict() | {each.feature.name: values for values, each in made})
         return frame
 
 

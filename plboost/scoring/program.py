@@ -18,7 +18,8 @@ _BYTE_DEPTH = 7  # the nodes down to here can be numbered in a byte
 
 
 class Program(NamedTuple):
-    views: Ints  # [view] -> row of the binned features, shift, look-up table or -1
+    first_output: int
+    views: Ints  # [view] -> lane, shift, look-up table or -1
     first_view: Ints  # of each chunk of trees, and the end
     tables: Bytes  # [table, bin]
     tests: Array  # for each node: left child within its tree << 40 | view within its chunk << 16 | mask << 8 | cut
@@ -28,7 +29,7 @@ class Program(NamedTuple):
 
 
 def used_features(ensemble: Ensemble) -> list[int]:
-    return np.flatnonzero(np.bincount(ensemble.nodes.feature[ensemble.is_split])).tolist()
+    return ensemble.used_features
 
 
 def compile_ensemble(ensemble: Ensemble) -> Program:
@@ -42,24 +43,29 @@ def compile_ensemble(ensemble: Ensemble) -> Program:
     trees[:, 3] = np.searchsorted(tree_of, np.arange(len(trees)))
     within_tree = (fragments - ensemble.roots[tree_of, None]).astype(np.uint8)
     return Program(
-        views, first_view, tables, tests, np.array(ensemble.values.T, order="C"), trees, within_tree
+        ensemble.output,
+        views,
+        first_view,
+        tables,
+        tests,
+        np.array(ensemble.values.T, order="C"),
+        trees,
+        within_tree,
     )
 
 
 def _tests(ensemble: Ensemble) -> tuple[Ints, Ints, Bytes, Array]:
-    nodes, used = ensemble.nodes, used_features(ensemble)
+    nodes, lanes = ensemble.nodes, max(len(ensemble.bins), 1)
     splits = np.flatnonzero(ensemble.is_split)
     by_set, chunk = ensemble.is_categorical[splits], ensemble.tree_of[splits] // TREES_PER_CHUNK
-    row_of = np.zeros(len(ensemble.bins), np.int64)
-    row_of[used] = np.arange(len(used))
-    group = chunk * len(used) + row_of[nodes.feature[splits]]
+    group = chunk * lanes + nodes.feature[splits]
 
     rank = _rank_among_equals(group[by_set])
     variant = nodes.missing_right[splits].astype(np.int64)
     variant[by_set] = rank // 8
     variants = int(variant.max(initial=0)) + 1
     keys, view = np.unique(group * variants + variant, return_inverse=True)
-    view_chunk, view_row = np.divmod(keys // variants, max(len(used), 1))
+    view_chunk, view_row = np.divmod(keys // variants, lanes)
     first_view = np.searchsorted(view_chunk, np.arange(-(-len(ensemble) // TREES_PER_CHUNK) + 1))
 
     looked_up, table_of = np.unique(view[by_set], return_inverse=True)

@@ -1,24 +1,26 @@
 """Predictions for a frame, and the elementwise expression that makes them."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-import polars.selectors as cs
 
+from plboost.data.binning import binners
 from plboost.data.bins import Binner
-from plboost.data.schema import refuse_not_finite, require_numbers, unnamed
+from plboost.data.schema import Feature, refuse_not_finite, require_numbers, unnamed
+from plboost.data.spelling import either_spelling, respellings
 from plboost.errors import PlboostError
 from plboost.losses.links import IDENTITY
 from plboost.losses.outputs import PREDICTION, Output
 from plboost.runtime.arrays import Floats
-from plboost.scoring.ensemble_scorer import EnsembleScorer
-from plboost.scoring.few_rows import FEW_ROWS, FewRowsBinner, is_plain
+from plboost.runtime.forks import refuse_if_forked
+from plboost.scoring.few_rows import FEW_ROWS, FewRowsBinner
+from plboost.scoring.forest import Forest
 from plboost.scoring.inputs import Inputs
-from plboost.scoring.program import used_features
+from plboost.scoring.selecting import select
 from plboost.trees.booster import Booster
 
 # Rows times trees that NumPy can walk in the time that Numba takes to load, and its overhead for each tree.
@@ -29,9 +31,10 @@ def elementwise(
     booster: Booster, function: Callable[[pl.DataFrame], pl.Series], dtype: pl.DataType
 ) -> pl.Expr:
     """An expression that calls `function` on batches of the columns that the model reads."""
+    refuse_if_forked()
     # Absent columns are let through, so that the function can name them in a PlboostError.
     filler = max(booster.dtypes, key=len) + "_"  # a struct needs at least one field
-    columns = pl.struct(cs.by_name(booster.dtypes, require_all=False), pl.lit(None).alias(filler))
+    columns = pl.struct(either_spelling(booster.dtypes), pl.lit(None).alias(filler))
     # `Expr.map_batches` would wrap the function in a local one, which pickle refuses.
     return pl.map_batches([columns], partial(_of_batch, function, filler), dtype, is_elementwise=True)
 
@@ -44,12 +47,14 @@ def _of_batch(
     return function(frame)
 
 
-class _Binding(NamedTuple):
+@dataclass
+class _Binding:
     """What is known of frames with these columns and dtypes."""
 
     schema: tuple[list[str], list[pl.DataType]]
-    suspects: list[int]  # features of the wrong type, which pass only while they hold no value
-    few_rows: list[FewRowsBinner] | None
+    respellings: dict[str, str]
+    suspects: list[Feature]  # of the wrong type, which pass only while they hold no value
+    few_rows: FewRowsBinner | None = None
 
 
 class Scorer:
@@ -66,47 +71,49 @@ class Scorer:
         return Scorer, (self.booster,)
 
     @cached_property
-    def _ensembles(self) -> list[EnsembleScorer]:
-        inputs = self.booster.inputs
-        return [EnsembleScorer(ensemble, inputs) for ensemble in self.booster.ensembles]
+    def _forest(self) -> Forest:
+        return Forest(self.booster)
 
     @cached_property
-    def _inputs(self) -> Inputs:
-        used = (index for ensemble in self.booster.ensembles for index in used_features(ensemble))
-        return Inputs(self.booster, used)
+    def _split_on(self) -> Inputs:
+        return Inputs(
+            self.booster, (index for ensemble in self.booster.ensembles for index in ensemble.used_features)
+        )
+
+    @cached_property
+    def _binned(self) -> Inputs:
+        """Fewer than are split on: most pairs are binned from their sources."""
+        return Inputs(self.booster, self._forest.binner.reads)
 
     def check(self, schema: Mapping[str, pl.DataType]) -> None:
         """Refuse absent columns and parts. A wrong type is refused with its first value that is not null."""
-        self._inputs.check(schema)
+        self._split_on.check(self._respelled(schema))
         for role, name in (("offset", self.booster.offset), ("exposure", self.booster.exposure)):
             if name is not None:
                 require_numbers(name, schema, role)
 
-    def _bind(self, frame: pl.DataFrame) -> _Binding:
-        features, binding, key = self.booster.features, self._last_binding, (frame.columns, frame.dtypes)
-        if (
-            binding is None
-            or binding.schema != key
-            or (frame.height <= FEW_ROWS) != (binding.few_rows is not None)
-        ):
-            schema = frame.schema
-            self.check(schema)
-            suspects = [
-                i
-                for i, feature in enumerate(features)
-                if feature.type != "nested" and not feature.accepts(schema[feature.name])
-            ]
-            few_rows = None
-            if frame.height <= FEW_ROWS:
-                is_simple = self._walks_left < 0 and not suspects and not self._inputs.stages
-                is_simple &= all(map(is_plain, key[1])) and not any(
-                    feature.type == "category" and schema[feature.name].is_float() for feature in features
-                )
-                few_rows = [FewRowsBinner(trees.features, key[0]) for trees in self._ensembles if is_simple]
-            self._last_binding = binding = _Binding(key, suspects, few_rows)
-        for index in binding.suspects:
-            features[index].conform(frame.get_column(features[index].name))
-        return binding
+    def _respellings(self, columns: Collection[str]) -> dict[str, str]:
+        return respellings((feature.name for feature in self.booster.features), columns)
+
+    def _respelled(self, schema: Mapping[str, pl.DataType]) -> dict[str, pl.DataType]:
+        return {**schema, **{name: schema[column] for column, name in self._respellings(schema).items()}}
+
+    def _bind(self, frame: pl.DataFrame) -> tuple[_Binding, pl.DataFrame]:
+        """Check the frame, and give it a column of each feature's exact name."""
+        binding, key = self._last_binding, (frame.columns, frame.dtypes)
+        if binding is None or binding.schema != key:
+            self.check(frame.schema)
+            schema = self._respelled(frame.schema)
+            flat = (feature for feature in self.booster.features if feature.type != "nested")
+            suspects = [feature for feature in flat if not feature.accepts(schema[feature.name])]
+            self._last_binding = binding = _Binding(key, self._respellings(key[0]), suspects)
+        if binding.respellings:
+            frame = frame.hstack(
+                [frame.get_column(old).alias(new) for old, new in binding.respellings.items()]
+            )
+        for feature in binding.suspects:
+            feature.conform(frame.get_column(feature.name))
+        return binding, frame
 
     def require_usable(self, frame: pl.DataFrame) -> None:
         """Refuse a frame that `raw` would refuse for its columns."""
@@ -114,13 +121,20 @@ class Scorer:
 
     def inputs(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The frame, checked, with each derived feature that a tree splits on as a column of its name."""
-        self._bind(frame)
-        return self._inputs.added_to(frame)
+        return self._split_on.added_to(self._bind(frame)[1])
 
     def binners(self, frame: pl.DataFrame) -> list[list[Binner]]:
         """For each ensemble, a writer of `bin_dtype` bins for each of its `used_features`."""
-        inputs = self.inputs(frame)
-        return [trees.binners(inputs) for trees in self._ensembles]
+        refuse_if_forked()
+        values, inputs = self.inputs(frame), self.booster.inputs
+        return [
+            binners(
+                [(inputs[index], ensemble.bins[index]) for index in ensemble.used_features],
+                values,
+                compiled=ensemble.bin_dtype is np.uint8,
+            )
+            for ensemble in self.booster.ensembles
+        ]
 
     def offset(self, frame: pl.DataFrame) -> Floats | float:
         """What each row adds to every output before the trees: its offset and the log of its exposure."""
@@ -143,20 +157,29 @@ class Scorer:
 
     def before_trend(self, frame: pl.DataFrame) -> Floats:
         """[output, row]: the start, the offsets and the trees."""
-        few_rows, height = self._bind(frame).few_rows, frame.height
+        (binding, frame), height, forest = self._bind(frame), frame.height, self._forest
+        if height > FEW_ROWS or self._needs_queries:
+            refuse_if_forked()
         raw = self._starts.repeat(height, axis=1)
         for offset in self._offsets(frame):
             raw += offset
-        inputs = self._inputs.added_to(frame)
-        rows = frame.rows() if few_rows else []
-        for position, trees in enumerate(self._ensembles if height else ()):
-            out = raw[trees.outputs]
-            if few_rows:
-                trees.add_few(few_rows[position](rows), out)
-                continue
-            self._walks_left -= (height + _WALKS_FOR_A_TREE) * len(trees.ensemble) * len(out)
-            (trees.add if self._walks_left < 0 else trees.add_without_numba)(inputs, out)
+        if not height:
+            return raw
+        self._walks_left -= (height + _WALKS_FOR_A_TREE) * forest.leaves_added
+        if self._walks_left >= 0:
+            forest.add_without_numba(self._binned.added_to(frame), raw)
+        elif height > FEW_ROWS:
+            forest.add(self._binned.added_to(frame), raw)
+        else:
+            inputs = self._split_on.added_to(frame)
+            binding.few_rows = binding.few_rows or FewRowsBinner(forest.binner, inputs.schema)
+            forest.add_few(binding.few_rows(inputs), raw)
         return raw
+
+    @cached_property
+    def _needs_queries(self) -> bool:
+        """Without them a few rows can be scored in a forked process, as web servers do."""
+        return bool(self._split_on.stages or self.booster.trend or self.booster.outputs.label)
 
     def with_trend(self, raw: Floats, frame: pl.DataFrame) -> Floats:
         if (trend := self.booster.trend) is None:
@@ -176,9 +199,8 @@ class Scorer:
         ):
             return pl.Series(PREDICTION, raw[0])
         if not (isinstance(output, str) and output in self._responses):
-            self._responses[output] = outputs.response([pl.col(str(at)) for at in range(len(raw))], output)
-        columns = pl.DataFrame([pl.Series(str(at), values) for at, values in enumerate(raw)])
-        return columns.lazy().select(self._responses[output]).collect(engine="in-memory").to_series()
+            self._responses[output] = outputs.response(list(map(pl.nth, range(len(raw)))), output)
+        return select(list(map(pl.Series, raw)), [self._responses[output]])[0].alias(PREDICTION)
 
     def predict(self, frame: pl.DataFrame, output: Output = "prediction") -> pl.Series:
         return self.response(self.raw(frame), output)

@@ -12,8 +12,14 @@ from plboost.data.ordered import Threshold
 from plboost.runtime.arrays import Array, Bools, Bytes, Floats, Ints
 
 NO_FEATURE = -1
-MAX_DEPTH = 16
-SET_BYTES = 32
+MAX_DEPTH = 16  # that training grows
+MAX_IMPORTED_DEPTH = 4096
+SET_BYTES = 32  # for bins that fit a byte
+
+
+def set_bytes(bins: Sequence[Bins]) -> int:
+    """How wide the category sets of an ensemble with these bins are."""
+    return max([SET_BYTES, *(each.count // 8 + 1 for each in bins if isinstance(each, CategoryBins))])
 
 
 class Nodes(NamedTuple):
@@ -96,6 +102,18 @@ class Ensemble:
         return np.not_equal(self.nodes.feature, NO_FEATURE)
 
     @cached_property
+    def used_features(self) -> list[int]:
+        return np.flatnonzero(np.bincount(self.nodes.feature[self.is_split])).tolist()
+
+    def splits_by_feature(self) -> dict[int, Ints]:
+        splits = np.flatnonzero(self.is_split)
+        features = self.nodes.feature[splits].astype(np.min_scalar_type(len(self.bins)))  # for a radix sort
+        ends = np.bincount(features).cumsum()[self.used_features]
+        return dict(
+            zip(self.used_features, np.split(splits[features.argsort(kind="stable")], ends), strict=False)
+        )
+
+    @cached_property
     def is_categorical(self) -> Bools:
         """Whether each node splits on a set of categories."""
         by_feature = np.array([*(isinstance(bins, CategoryBins) for bins in self.bins), False])
@@ -112,7 +130,7 @@ class Ensemble:
         """The splits at each depth, from the roots down."""
         levels: list[Ints] = []
         reached = self.roots
-        while len(splits := reached[self.is_split[reached]]) and len(levels) <= MAX_DEPTH:
+        while len(splits := reached[self.is_split[reached]]) and len(levels) <= MAX_IMPORTED_DEPTH:
             levels.append(splits)
             reached = (self.left[splits, None] + (0, 1)).ravel()
         return levels
@@ -146,8 +164,8 @@ class Ensemble:
         return np.where(self.is_categorical, np.cumsum(self.is_categorical) - 1, -1)
 
     def goes_right(self, splits: Array) -> Bools:
-        """For each of these split nodes, whether each of the 256 bins goes right."""
-        table = np.arange(256, dtype=np.uint8) > self.nodes.cut[splits, None].astype(np.uint8)
+        """For each of these split nodes, whether each bin goes right: as many bins as a category set has."""
+        table = np.arange(8 * self.nodes.right_sets.shape[1]) > self.nodes.cut[splits, None]
         by_set = self.is_categorical[splits]
         sets = self.nodes.right_sets[self.set_of[splits[by_set]]]
         table[by_set] = np.unpackbits(sets, axis=1, bitorder="little")
@@ -180,13 +198,12 @@ class Ensemble:
     def without_unused_edges(self) -> "Ensemble":
         """The same trees, keeping only the edges that they split at."""
         bins, cut = list(self.bins), self.nodes.cut.copy()
-        order = np.argsort(self.nodes.feature.astype(np.int32), kind="stable")
-        bounds = np.searchsorted(self.nodes.feature[order], np.arange(len(bins) + 1))
+        splits = self.splits_by_feature()
         for feature, old in enumerate(self.bins):
             if isinstance(old, OrderedBins):
-                splits = order[bounds[feature] : bounds[feature + 1]]
-                used, rank = np.unique(cut[splits], return_inverse=True)
-                cut[splits] = rank + 1
+                own = splits.get(feature, _NO_NODES.cut)
+                used, rank = np.unique(cut[own], return_inverse=True)
+                cut[own] = rank + 1
                 bins[feature] = OrderedBins(
                     tuple(old.edges[at - 1] for at in used.tolist() if at < old.count)
                 )

@@ -9,7 +9,7 @@ import numpy as np
 from plboost.data.bins import MAX_BINS, Bins, CategoryBins, OrderedBins
 from plboost.data.schema import Feature
 from plboost.runtime.arrays import Array
-from plboost.trees.ensemble import MAX_DEPTH, NO_FEATURE, SET_BYTES, Ensemble, Nodes
+from plboost.trees.ensemble import MAX_IMPORTED_DEPTH, NO_FEATURE, Ensemble, Nodes, set_bytes
 from plboost.trees.strict import fields, numbers, present, require, texts, typed
 
 
@@ -18,17 +18,17 @@ def ensemble_document(ensemble: Ensemble) -> dict[str, Any]:
     return {
         "output": ensemble.output,
         "bins": [
-            {"edges": bins.edges}
+            {"edges": list(bins.edges)}
             if isinstance(bins, OrderedBins)
-            else {"categories": bins.categories, "bins": bins.bins}
+            else {"categories": list(bins.categories), "bins": list(bins.bins)}
             for bins in ensemble.bins
         ],
         "sizes": ensemble.sizes,
         "feature": nodes.feature,
         "cut": nodes.cut[is_split],
-        "missing_right": nodes.missing_right[is_split].astype(np.int64),
+        "missing_right": nodes.missing_right[is_split].astype(np.int8),
         "gain": nodes.gain[is_split],
-        "right_sets": nodes.right_sets.tobytes().hex(" ", SET_BYTES).split(),
+        "right_sets": nodes.right_sets.tobytes().hex(" ", nodes.right_sets.shape[1]).split(),
         "value": nodes.value[~is_split].ravel(),
         "weight": nodes.weight[~is_split],
     } | present(width=len(ensemble.outputs) if len(ensemble.outputs) > 1 else None)
@@ -37,7 +37,7 @@ def ensemble_document(ensemble: Ensemble) -> dict[str, Any]:
 def _read_bins(document: Any, feature: Feature) -> Bins:
     if "edges" in typed(document, dict, "bins"):
         (edges,) = fields(document, "edges")
-        require(len(numbers(edges, "edges", whole=False)) < MAX_BINS, "a feature has too many edges")
+        numbers(typed(edges, list, "edges"), "edges", whole=False)
         require(all(abs(edge) <= sys.float_info.max for edge in edges), "an edge is out of range")
         require(all(low < high for low, high in pairwise(edges)), "edges must rise")
         return OrderedBins(tuple(edges))
@@ -47,7 +47,9 @@ def _read_bins(document: Any, feature: Feature) -> Bins:
     require(
         feature.type == "category" and len(set(names)) == len(names), "categories are repeated or misplaced"
     )
-    require(((of_names >= 1) & (of_names <= MAX_BINS)).all(), "a category's bin is out of range")
+    require(
+        ((of_names >= 1) & (of_names <= max(MAX_BINS, len(names)))).all(), "a category's bin is out of range"
+    )
     return CategoryBins(names, tuple(bins))
 
 
@@ -86,7 +88,8 @@ def read_ensemble(document: Any, features: tuple[Feature, ...], outputs: int) ->
     sides = at(is_split, missing_right, "missing_right", whole=True)
     require(((sides == 0) | (sides == 1)).all(), "missing_right must be 0 or 1")
     sets = [bytes.fromhex(text) for text in typed(right_sets, list, "right_sets")]
-    require(all(len(bits) == SET_BYTES for bits in sets), "a category set has the wrong length")
+    length = set_bytes(bins)
+    require(all(len(bits) == length for bits in sets), "a category set has the wrong length")
     nodes = Nodes(
         feature,
         at(is_split, cut, "cut", whole=True),
@@ -94,7 +97,7 @@ def read_ensemble(document: Any, features: tuple[Feature, ...], outputs: int) ->
         at(is_split, gain, "gain", whole=False),
         at(~is_split, value, "value", whole=False, width=width),
         at(~is_split, weight, "weight", whole=False),
-        np.frombuffer(b"".join(sets), np.uint8).reshape(-1, SET_BYTES),
+        np.frombuffer(b"".join(sets), np.uint8).reshape(-1, length),
     )
     ensemble = Ensemble(output, bins, sizes, nodes)
     _check_trees(ensemble, features)
@@ -107,8 +110,8 @@ def _check_trees(ensemble: Ensemble, features: tuple[Feature, ...]) -> None:
     splits_in_tree = np.bincount(ensemble.tree_of[splits], minlength=len(ensemble))
     require((ensemble.sizes == 2 * splits_in_tree + 1).all(), "a tree's splits and leaves do not add up")
     require((ensemble.left[splits] > splits).all(), "a tree has a cycle")
-    require(len(ensemble.levels) <= MAX_DEPTH, "a tree is too deep")
-    require((nodes.weight[~is_split] > 0).all(), "a leaf has no weight")
+    require(len(ensemble.levels) <= MAX_IMPORTED_DEPTH, "a tree is too deep")
+    require((nodes.weight >= 0).all() and (ensemble.cover[ensemble.roots] > 0).all(), "a tree has no weight")
     require(len(nodes.right_sets) == ensemble.is_categorical.sum(), "category sets are missing or extra")
 
     fits = [
@@ -120,5 +123,5 @@ def _check_trees(ensemble: Ensemble, features: tuple[Feature, ...]) -> None:
     ordered = splits[~ensemble.is_categorical[splits]]
     counts = np.array([bins.count for bins in ensemble.bins])[nodes.feature[ordered]]
     cuts = nodes.cut[ordered]
-    require(((cuts >= 1) & (cuts < counts + nodes.missing_right[ordered])).all(), "a cut is out of range")
+    require(((cuts >= 1) & (cuts <= counts)).all(), "a cut is out of range")
     require(not nodes.cut[ensemble.is_categorical].any(), "a categorical split has a cut")

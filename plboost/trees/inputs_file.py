@@ -28,13 +28,15 @@ def _read_feature(document: Any) -> Feature:
 
 def derived_document(derived: Derived) -> dict[str, Any]:
     recipe = {"feature": vars(derived.feature), "recipe": derived.recipe, "sources": list(derived.sources)}
-    return recipe | present(path=list(derived.path))
+    return recipe | present(path=list(derived.path), band=list(derived.band))
 
 
 def read_derived(listed: Any, features: tuple[Feature, ...]) -> tuple[Derived, ...]:
     known, derived = {feature.name: feature for feature in features}, []
     for document in typed(listed, list, "derived"):
-        described, recipe, names, path = fields(document, "feature", "recipe", "sources", path=[])
+        described, recipe, names, path, band = fields(
+            document, "feature", "recipe", "sources", path=[], band=[]
+        )
         feature, sources = _read_feature(described), texts(names, "a recipe's sources")
         require(recipe in get_args(Recipe), "a recipe is unknown")
         require(feature.name not in known, "feature names must differ")
@@ -43,7 +45,9 @@ def read_derived(listed: Any, features: tuple[Feature, ...]) -> tuple[Derived, .
             require(
                 0 <= step < 2**31 if type(step) is int else texts([step], "a path"), "a path is out of range"
             )
-        derived.append(Derived(feature, recipe, sources, tuple(path)))
+        ends = numbers(band, "band", whole=False, length=2 * (recipe == "masked")).tolist()
+        require(ends == sorted(ends), "a band must rise")
+        derived.append(Derived(feature, recipe, sources, tuple(path), tuple(ends)))
         require(_suits(derived[-1], [known[name] for name in sources]), "a recipe does not suit its types")
         known[feature.name] = feature
     return tuple(derived)
@@ -58,9 +62,10 @@ def _suits(derived: Derived, sources: list[Feature]) -> bool:
     if derived.recipe in CALENDAR:
         pl.Series(dtype=sources[0].dtype).dt.year()  # raises for an unknown zone
         return len(kinds) == 1 and kinds[0] in _INSTANTS and made.is_numeric
-    if derived.recipe in ARITHMETIC:
-        return len(kinds) == 2 and all(feature.is_numeric for feature in (*sources, made))
-    return kinds == ["category"] * 2 and made.type == "category"
+    count = 1 if derived.recipe in ("masked", "filled") else 2
+    if derived.recipe in ARITHMETIC or derived.recipe == "masked":
+        return len(kinds) == count and all(feature.is_numeric for feature in (*sources, made))
+    return kinds == ["category"] * count and made.type == "category"
 
 
 def trend_document(trend: Trend) -> dict[str, Any]:

@@ -12,8 +12,9 @@ import numpy as np
 import polars as pl
 
 from plboost.data.derived import inputs_of
+from plboost.data.profile import require_profile
 from plboost.errors import PlboostError
-from plboost.losses.catalogue import quantile_levels, rebuild_loss
+from plboost.losses.catalogue import rebuild_loss
 from plboost.losses.links import LINKS, LOG, LOGIT, SOFTMAX
 from plboost.losses.outputs import MAX_CLASSES, Adjustment, Classes, Outputs, Quantiles
 from plboost.record import HISTORY_SCHEMA, Record
@@ -34,16 +35,24 @@ FORMAT, VERSION = "plboost", 2
 
 def fingerprint(booster: Booster, record: Record) -> str:
     """A SHA-256 of the content, which does not depend on how the file is laid out."""
+    return _fingerprint(_document(booster, record))
 
+
+def _fingerprint(document: dict[str, Any]) -> str:
     def digest(array: Array) -> str:
         return hashlib.sha256(array.astype("<f8" if array.dtype.kind == "f" else "<i8").tobytes()).hexdigest()
 
-    return hashlib.sha256(_dump(_document(booster, record), digest, sort_keys=True)).hexdigest()
+    return hashlib.sha256(_dump(document, digest, sort_keys=True)).hexdigest()
+
+
+def to_document(booster: Booster, record: Record) -> dict[str, Any]:
+    """The file's content, with its long lists of numbers as NumPy arrays. It names no class of ours."""
+    document = _document(booster, record)
+    return {"format": FORMAT, "version": VERSION, "fingerprint": _fingerprint(document)} | document
 
 
 def to_json(booster: Booster, record: Record) -> bytes:
-    header = {"format": FORMAT, "version": VERSION, "fingerprint": fingerprint(booster, record)}
-    return _dump(header | _document(booster, record), np.ndarray.tolist, sort_keys=False) + b"\n"
+    return _dump(to_document(booster, record), np.ndarray.tolist, sort_keys=False) + b"\n"
 
 
 def _dump(document: dict[str, Any], write_array: Callable[[Array], object], *, sort_keys: bool) -> bytes:
@@ -89,7 +98,11 @@ def from_json(content: bytes, name: str) -> tuple[Booster, Record]:
         document = json.loads(content, parse_constant=lambda word: require(False, f"it holds {word}"))
     except (ValueError, RecursionError) as error:
         raise PlboostError(f"{name} is not a whole plboost model: it is not valid JSON ({error}).") from None
-    if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
+    return from_document(document, name)
+
+
+def from_document(document: Any, name: str) -> tuple[Booster, Record]:
+    if not isinstance(document, dict) or (document := document.copy()).pop("format", None) != FORMAT:
         raise PlboostError(f"{name} is not a plboost model. Load a file written by `Model.save`.")
     if type(version := document.pop("version", None)) is int and version > VERSION:
         raise PlboostError(
@@ -101,6 +114,11 @@ def from_json(content: bytes, name: str) -> tuple[Booster, Record]:
         booster, record = _read(document)
         require(claimed == fingerprint(booster, record), "its content does not match its fingerprint")
     return booster, record
+
+
+def checked(booster: Booster, record: Record) -> tuple[Booster, Record]:
+    """The same model, or a ValueError if its file could not be read back."""
+    return _read(_document(booster, record))
 
 
 def _read(document: Any) -> tuple[Booster, Record]:
@@ -125,6 +143,8 @@ def _read(document: Any) -> tuple[Booster, Record]:
         _read_outputs(record, link, quantiles, classes, adjustments),
     )
     inputs, width = inputs_of(features, derived), len(outputs)
+    if record.profile is not None:
+        require_profile(record.profile, inputs)
     require(exposure is None or outputs.link == LOG, "an exposure needs the log link")
     require(
         record.history["output"].is_between(0, width - 1).all(ignore_nulls=False),
@@ -145,8 +165,11 @@ def _read(document: Any) -> tuple[Booster, Record]:
 
 def _read_outputs(record: Record, name: Any, quantiles: Any, classes: Any, adjustments: Any) -> Outputs:
     require(isinstance(name, str) and name in LINKS, "its link is unknown")
-    link, loss = LINKS[name], rebuild_loss(record.loss)
-    levels = None if loss is None else quantile_levels(loss)
+    try:
+        link, loss = LINKS[name], rebuild_loss(record.loss)
+    except PlboostError as error:
+        raise ValueError(f"in its loss, {error}") from None
+    levels = None if loss is None else getattr(loss.outputs(), "levels", None)
     require(quantiles == (levels and list(levels)), "its quantiles do not match its loss")
     require(loss is None or loss.link == name, "its link does not match its loss")
     steps = tuple(

@@ -13,13 +13,20 @@ from plboost.runtime.arrays import Array
 _Value = TypeVar("_Value")
 
 
+class Unsupported(Exception):
+    """A sound document that holds what we cannot use, which the message names."""
+
+
 @contextmanager
 def refusing(problem: str, fix: str) -> Iterator[None]:
     try:
         yield
+    except PlboostError:  # about the user's own arguments
+        raise
     except (
         ValueError,
         TypeError,
+        AttributeError,
         LookupError,
         ArithmeticError,
         RecursionError,
@@ -62,10 +69,12 @@ def optional_text(value: Any, what: str) -> str | None:
 
 
 def numbers(values: Any, what: str, *, whole: bool, length: int | None = None) -> Array:
-    require(
-        set(map(type, typed(values, list, what))) <= ({int} if whole else {int, float}),
-        f"{what} must be numbers",
-    )
+    """From a list or, as in a pickle, an array."""
+    if isinstance(values, np.ndarray):
+        suits = values.ndim == 1 and values.dtype.kind in ("i" if whole else "if")
+    else:
+        suits = set(map(type, typed(values, list, what))) <= ({int} if whole else {int, float})
+    require(suits, f"{what} must be numbers")
     require(length in (None, len(values)), f"{what} has the wrong length")
     array = np.array(values, np.int64 if whole else np.float64)
     require(np.isfinite(array).all(), f"{what} must be finite")

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from mutations import mutate
 from textbook import ALL_LOSSES, fit_textbook, mixed_table, saved
 
 import plboost as pb
@@ -58,56 +59,11 @@ def test_a_cut_file_is_refused(content, data):
         model_file.from_json(content[: data.draw(st.integers(0, len(content) - 1))].encode(), "m.json")
 
 
-junk = st.sampled_from(
-    [
-        None,
-        True,
-        -2,
-        -1,
-        0,
-        1,
-        2,
-        3,
-        255,
-        256,
-        2**63,
-        10**400,
-        0.5,
-        -1e308,
-        "",
-        "\ud800",
-        "log",
-        "category",
-        [],
-        [1],
-        {},
-    ]
-)
-
-
-def mutate(data, document):
-    holder = document
-    while True:
-        keys = list(holder) if isinstance(holder, dict) else range(len(holder))
-        key = (
-            "ensembles"
-            if holder is document and data.draw(st.booleans())
-            else data.draw(st.sampled_from(keys))
-        )
-        if not (holder[key] and isinstance(holder[key], dict | list) and data.draw(st.integers(0, 9))):
-            break
-        holder = holder[key]
-    if data.draw(st.integers(0, 5)):
-        holder[key] = data.draw(junk)
-    else:
-        del holder[key]
-
-
 @settings(max_examples=300)
 @given(st.data())
 def test_an_edited_file_is_refused(content, data):
     document = json.loads(content)
-    mutate(data, document)
+    mutate(data, document, "ensembles")
     if document not in (json.loads(content), json.loads(content) | {"version": 1}):
         with pytest.raises(pb.PlboostError, match=r"m\.json"):
             model_file.from_json(json.dumps(document).encode(), "m.json")
@@ -117,7 +73,7 @@ def test_an_edited_file_is_refused(content, data):
 @given(st.data())
 def test_an_edit_with_a_matching_fingerprint_is_refused_or_harmless(content, data):
     document = json.loads(content)
-    mutate(data, document)
+    mutate(data, document, "ensembles")
     with pytest.MonkeyPatch.context() as patch, contextlib.suppress(pb.PlboostError):
         patch.setattr(model_file, "fingerprint", lambda *_: document.get("fingerprint"))
         model = pb.Model(*model_file.from_json(json.dumps(document).encode(), "m.json"))
