@@ -127,7 +127,7 @@ def _booster_of(model: Any, library: str, method: str, of_estimator: Callable[[]
 
 
 def _estimator_classes(model: Any) -> list[Any]:
-    return np.asarray(getattr(model, "classes_", [])).tolist()
+    return list(np.asarray(getattr(model, "classes_", [])).tolist())
 
 
 def _name_of(model: Any) -> str:

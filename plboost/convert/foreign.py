@@ -210,7 +210,7 @@ class Converter:
         )
         # A tree that recorded no weight, such as a lone leaf, counts its leaves alike.
         weight[~is_split & (np.add.reduceat(weight, np.cumsum(sizes) - sizes) == 0).repeat(sizes)] = 1.0
-        nodes = Nodes(
+        made = Nodes(
             feature,
             cut,
             missing_right,
@@ -219,7 +219,7 @@ class Converter:
             weight,
             sets,
         )
-        return Ensemble(output, tuple(bins), sizes, nodes)
+        return Ensemble(output, tuple(bins), sizes, made)
 
 
 _TOO_MANY = f"its categorical splits times their categories pass the limit of {_MOST_ANSWERS:,}"

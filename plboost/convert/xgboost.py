@@ -200,7 +200,10 @@ def _highest_below(thresholds: Array) -> Floats:
     with np.errstate(over="ignore"):
         neighbours = np.stack([np.nextafter(thresholds, np.float32(-np.inf)), thresholds]).astype(np.float64)
         middle = neighbours.clip(-_PAST_FLOAT32, _PAST_FLOAT32).mean(axis=0)
-        return np.where(middle.astype(np.float32) < thresholds, middle, np.nextafter(middle, -np.inf))
+        edges: Floats = np.where(
+            middle.astype(np.float32) < thresholds, middle, np.nextafter(middle, -np.inf)
+        )
+    return edges
 
 
 def _vector_leaves(trees: list[Any], sizes: Ints, width: int, children: Ints) -> Array:
@@ -211,7 +214,7 @@ def _vector_leaves(trees: list[Any], sizes: Ints, width: int, children: Ints) ->
     leaves, place = np.bincount(tree_of[is_leaf], minlength=len(trees)), np.where(is_leaf, children[:, 1], 0)
     require(((place >= 0) & (place < leaves[tree_of])).all(), "a leaf is out of range")
     weights = _joined(trees, "leaf_weights", np.float32, leaves * width).reshape(-1, width)
-    return weights[(np.cumsum(leaves) - leaves)[tree_of] + place]
+    return np.asarray(weights[(np.cumsum(leaves) - leaves)[tree_of] + place])
 
 
 def _listed_codes(trees: list[Any], sizes: Ints, by_category: Array) -> Ints:

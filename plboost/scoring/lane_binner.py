@@ -47,6 +47,11 @@ class _Vocabulary:
         return CategoryBins(tuple(self.position), ())
 
 
+class _Way(NamedTuple):
+    halves: tuple[str, str]
+    position: int  # of the name that they join into
+
+
 class _Pair(NamedTuple):
     sources: tuple[int, int]
     cell_parts: tuple[Array, Array]  # for each source's positions. Their sum is a cell.
@@ -87,24 +92,22 @@ class LaneBinner:
             if index not in self.vocabularies:
                 continue
             ways = list(_halves(self.vocabularies[index].position))
-            halves = [dict.fromkeys(way[side] for way in ways) for side in (0, 1)]
+            halves = [list(dict.fromkeys(way.halves[side] for way in ways)) for side in (0, 1)]
             if (len(halves[0]) + 1) * (len(halves[1]) + 1) <= _MOST_PAIR_CELLS:
                 sources = [index_of[name] for name in recipes[index].sources]
                 for source, names in zip(sources, halves, strict=True):
-                    self.vocabularies[source].add(list(names))
+                    self.vocabularies[source].add(names)
                 found[index] = sources, halves, ways
         return {index: self._pair(*found[index]) for index in sorted(found)}
 
-    def _pair(
-        self, sources: list[int], halves: list[dict[str, None]], ways: list[tuple[str, str, int]]
-    ) -> _Pair:
+    def _pair(self, sources: list[int], halves: list[list[str]], ways: list[_Way]) -> _Pair:
         parts, cells = [], np.zeros(len(ways), np.intp)
         for side, step in enumerate((len(halves[1]) + 1, 1)):
             vocabulary = self.vocabularies[sources[side]]
             steps = step * np.arange(1, len(halves[side]) + 1)
-            parts.append(vocabulary.table(vocabulary.add(list(halves[side])), steps, np.intp))
-            cells += parts[side].take(vocabulary.add([way[side] for way in ways]))
-        positions = [way[2] for way in ways]
+            parts.append(vocabulary.table(vocabulary.add(halves[side]), steps, np.intp))
+            cells += parts[side].take(vocabulary.add([way.halves[side] for way in ways]))
+        positions = [way.position for way in ways]
         table = np.zeros(
             (len(halves[0]) + 1) * (len(halves[1]) + 1), np.min_scalar_type(max(positions, default=0))
         )
@@ -146,9 +149,9 @@ class LaneBinner:
                 table.take(at, out=out[row], mode="clip")  # any other mode copies
 
 
-def _halves(positions: dict[str, int]) -> Iterator[tuple[str, str, int]]:
+def _halves(positions: dict[str, int]) -> Iterator[_Way]:
     """Every two texts that join into each name: a text may itself hold the separator."""
     for name, position in positions.items():
         at = -1
         while (at := name.find(PAIR_SEPARATOR, at + 1)) >= 0:
-            yield name[:at], name[at + 1 :], position
+            yield _Way((name[:at], name[at + 1 :]), position)
