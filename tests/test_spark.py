@@ -1,15 +1,14 @@
 """The function for `mapInArrow`, alone and on a local Spark."""
 
 import pickle
-import shutil
-import sys
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from functools import cache
+from functools import cache, reduce
 
 import polars as pl
 import pyarrow as pa
 import pytest
+from engines import needs_spark, spark_session
 
 import plboost as pb
 from plboost.spark import batch_scorer, output_schema
@@ -25,12 +24,18 @@ ROWS = pl.DataFrame(
         "tags": [[row] for row in range(300)],
         "y": [row % 60 + 20 * (row % 3) + row % 50 + row * 7 % 90 + 5 * (row % 13) for row in range(300)],
     }
+).with_columns(
+    visit=pl.struct(
+        pl.col("seen").alias("at"),
+        scores=pl.when(pl.col("id") % 7 > 0).then(pl.concat_arr("age", pl.col("y") / 2)),
+    )
 )
+FEATURES = ["age", "region", "day", "seen", "price", "visit"]
 
 
 @cache
 def model(loss="huber"):
-    return pb.fit(ROWS, "y", features=["age", "region", "day", "seen", "price"], loss=loss, n_estimators=10)
+    return pb.fit(ROWS, "y", features=FEATURES, loss=loss, n_estimators=10)
 
 
 def test_batches_gain_a_prediction_and_keep_their_own_types():
@@ -56,28 +61,42 @@ def test_unusable_columns_are_refused(names, message):
         list(batch_scorer(model())(ROWS.to_arrow().rename_columns(names).to_batches()))
 
 
-@pytest.mark.skipif(shutil.which("java") is None, reason="Spark needs Java")
-@pytest.mark.filterwarnings("ignore:PySpark does not yet:FutureWarning")
-def test_local_spark_gives_the_models_own_predictions(tmp_path, monkeypatch):
-    session = pytest.importorskip("pyspark.sql").SparkSession.builder.master("local[1]")
-    monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
-    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+@pytest.mark.parametrize("zone", ["+05:30", "GMT+8", "Asia/Tokyo"])
+def test_the_sessions_zone_changes_nothing(zone):
+    table, instants = ROWS.to_arrow(), pa.timestamp("us", zone)
+    visit = pa.struct({"at": instants, "scores": pa.list_(pa.float64())})
+    for name, kind in {"seen": instants, "visit": visit}.items():
+        table = table.set_column(ROWS.columns.index(name), name, table[name].cast(kind))
+    scored = pa.Table.from_batches(batch_scorer(model())(table.to_batches(max_chunksize=1)[:20]))
+    assert scored.drop_columns("prediction").equals(table[:20])
+    assert scored["prediction"].to_pylist() == model().predict(ROWS[:20]).to_list()
+
+
+def test_lists_of_uneven_length_are_refused():
+    uneven = pl.struct(pl.col("seen").alias("at"), scores=pl.int_ranges(pl.col("id") % 2 + 2))
+    with pytest.raises(pb.PlboostError, match="'visit'"):
+        list(batch_scorer(model())(ROWS.with_columns(visit=uneven).to_arrow().to_batches()))
+
+
+@pytest.mark.parametrize("session", [pytest.param(spark_session, marks=needs_spark)])
+def test_local_spark_gives_the_models_own_predictions(session, tmp_path):
     ROWS.write_parquet(tmp_path / "rows.parquet")
-    settings = {
-        "spark.ui.enabled": "false",
-        "spark.sql.session.timeZone": "Asia/Tokyo",
-        "spark.sql.execution.arrow.maxRecordsPerBatch": "64",
+    frame = session().read.parquet(str(tmp_path / "rows.parquet"))
+    with pytest.raises(pb.PlboostError, match="no feature column 'age'"):
+        output_schema(model(), frame.drop("age").schema)
+    classes = pb.fit(ROWS, (pl.col("y") // 60).cast(pl.String), features=FEATURES, n_estimators=3)
+    cases = {
+        "point": (model(), "prediction"),
+        "range": (model(pb.Quantile([0.1, 0.9])), "prediction"),
+        "chances": (classes, "prediction"),
+        "label": (classes, "class"),
     }
-    models = {"point": model(), "range": model(pb.Quantile([0.1, 0.9]))}
-    with session.config(map=settings).getOrCreate() as spark:
-        frame = spark.read.parquet(str(tmp_path / "rows.parquet"))
-        with pytest.raises(pb.PlboostError, match="no feature column 'age'"):
-            output_schema(model(), frame.drop("age").schema)
-        for name, each in models.items():
-            frame = frame.mapInArrow(
-                batch_scorer(each, name=name), output_schema(each, frame.schema, name=name)
-            )
-        scored = pl.DataFrame(frame.toArrow()).sort("id")
-    for name, each in models.items():
-        assert scored[name].equals(each.predict(ROWS))
+    schema, scorers = frame.schema, []
+    for name, (each, output) in cases.items():
+        schema = output_schema(each, schema, name=name, output=output)
+        scorers.append(batch_scorer(each, name=name, output=output))
+    scored = frame.mapInArrow(lambda rows: reduce(lambda rows, score: score(rows), scorers, rows), schema)
+    scored = pl.DataFrame(scored.select("id", "tags", *cases).toArrow()).sort("id")
+    for name, (each, output) in cases.items():
+        assert scored[name].equals(each.predict(ROWS, output=output))
     assert scored["tags"].equals(ROWS["tags"])
