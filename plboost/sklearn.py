@@ -2,21 +2,26 @@
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import polars as pl
 
 from plboost.errors import PlboostError, import_extra
+from plboost.evaluation.judged import raw_by_class
+from plboost.evaluation.metrics import Metric
 from plboost.explain.outputs import Field, unused_name
 from plboost.fitting import fit
+from plboost.io.sources import open_source
+from plboost.io.sources.frames import from_pandas
 from plboost.losses.base import Loss
 from plboost.losses.catalogue import resolve_loss
 from plboost.model import Model
 from plboost.runtime.arrays import Array, Floats
+from plboost.training.round import Round
 
 import_extra("sklearn", "sklearn")
 
@@ -24,6 +29,7 @@ from sklearn import __version__ as _installed  # noqa: E402
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
 from sklearn.metrics import r2_score  # noqa: E402
 from sklearn.utils import check_random_state, multiclass, validation  # noqa: E402
+from sklearn.utils.class_weight import compute_class_weight  # noqa: E402
 
 if tuple(map(int, re.findall(r"\d+", _installed)[:2])) < (1, 9):
     raise PlboostError(
@@ -33,12 +39,14 @@ if tuple(map(int, re.findall(r"\d+", _installed)[:2])) < (1, 9):
 
 __all__ = ["PlboostClassifier", "PlboostRegressor"]
 
+_Weights = list[Floats] | None
+
 
 # A dataclass keeps its defaults on the class, so an estimator pickled before an option existed still has it.
 @dataclass(kw_only=True, eq=False, repr=False)
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     loss: str | Loss | None = None
-    n_estimators: int | None = None
+    n_estimators: int | Sequence[int] | None = None
     learning_rate: float | None = None
     max_depth: int | None = None
     max_leaf_nodes: int | None = None
@@ -47,13 +55,28 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     max_bins: int | None = None
     subsample: float | None = None
     max_features: float | None = None
+    split_noise: float | None = None
+    category_smoothing: float | None = None
+    category_penalty: float | None = None
+    category_min_rows: int | None = None
+    category_groups: int | None = None
     monotone: Mapping[str, int] | None = None
     interactions: Sequence[Sequence[str]] | None = None
+    derived: bool | Sequence[Sequence[str]] | None = None
+    trend: bool | Mapping[str, Any] | None = None
+    balance: bool | None = None
+    calibration: bool | Sequence[Sequence[float]] | None = None
     offset: str | None = None
+    exposure: str | None = None
+    group: str | None = None
+    time: str | None = None
     validation: float | None = None
     early_stopping_rounds: int | None = None
+    metric: str | Metric | None = None
+    callbacks: Sequence[Callable[[Round], object]] = ()
     random_state: int | np.random.RandomState | None = 0
     progress: bool | None = False
+    histograms: Literal["numba", "polars"] = "numba"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -75,30 +98,33 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     ) -> Self:
         """Fit `model_`. `X_val` and `y_val` are rows for early stopping, which are never trained on."""
         self.__dict__.pop("model_", None)  # a failed fit must not leave the old model with new columns
-        options = self.get_params(deep=False) | {"loss": self._loss()}
+        options = {option.name: getattr(self, option.name) for option in fields(_Estimator)}
         seed = options.pop("random_state")
         options["seed"] = seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31 - 1)
         if y is None:
             raise PlboostError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         features = self._features(X, reset=True)
-        target = unused_name("target", features.columns)
-        weighted = sample_weight is not None or sample_weight_val is not None
-        weight = unused_name("sample_weight", features.columns) if weighted else None
-
-        def labelled(frame: pl.DataFrame, y: Any, weights: Any, *, reset: bool) -> pl.DataFrame:
-            y = validation.column_or_1d(y, warn=True)
-            validation.check_consistent_length(frame, y)
-            frame = frame.with_columns(pl.Series(target, self._targets(y, reset=reset)))
-            return (
-                frame if weight is None else frame.with_columns(pl.Series(weight, _weights(weights, len(y))))
-            )
-
-        rows = labelled(features, y, sample_weight, reset=True)
+        tables = [(features, y, sample_weight)]
         if any(given is not None for given in (X_val, y_val, sample_weight_val)):
             if X_val is None or y_val is None or self.validation is not None:
                 raise PlboostError("Give both `X_val` and `y_val`, or else a `validation` fraction.")
-            options["validation"] = labelled(self._features(X_val), y_val, sample_weight_val, reset=False)
-        self.model_: Model = fit(rows, target, weight=weight, **options)
+            tables.append((self._features(X_val), y_val, sample_weight_val))
+        labels = [validation.column_or_1d(y, warn=True) for _, y, _ in tables]
+        for (frame, _, _), values in zip(tables, labels, strict=True):
+            validation.check_consistent_length(frame, values)
+        weights = None
+        if sample_weight is not None or sample_weight_val is not None:
+            weights = [_weights(given, frame.height) for frame, _, given in tables]
+        options["loss"], targets, weights = self._encoded(labels, weights)
+
+        target, weight = (unused_name(name, features.columns) for name in ("target", "sample_weight"))
+        rows = [table[0].with_columns(y.alias(target)) for table, y in zip(tables, targets, strict=True)]
+        if weights is not None:
+            rows = [each.with_columns(pl.Series(weight, w)) for each, w in zip(rows, weights, strict=True)]
+            options["weight"] = weight
+        if rows[1:]:
+            options["validation"] = rows[1]
+        self.model_: Model = fit(rows[0], target, **options)
         return self
 
     @property
@@ -108,11 +134,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         shares = dict(self.model_.importance().select("feature", "gain_share").iter_rows())
         return np.array([shares.get(name, 0.0) for name in self._names()])
 
-    def _loss(self) -> Loss:
-        return resolve_loss("squared_error" if self.loss is None else self.loss)
-
-    def _targets(self, y: Array, *, reset: bool) -> Floats:
-        return _numbers(y, "y")
+    def _encoded(self, labels: list[Array], weights: _Weights) -> tuple[Loss, list[pl.Series], _Weights]:
+        """The loss, and the targets and weights for it: of the training rows, and then of any for validation."""
+        loss = resolve_loss("squared_error" if self.loss is None else self.loss)
+        if loss.link == "softmax":
+            raise PlboostError(f"The `loss` {self.loss!r} predicts classes. Use PlboostClassifier.")
+        return loss, [pl.Series(_numbers(y, "y")) for y in labels], weights
 
     def _names(self) -> list[str]:
         return list(getattr(self, "feature_names_in_", [f"x{index}" for index in range(self.n_features_in_)]))
@@ -121,15 +148,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """A frame keeps its dtypes, so that text and dates need no encoding. Anything else must be numbers."""
         pandas = sys.modules.get("pandas")
         if isinstance(X, pl.LazyFrame):
-            X = X.collect()
+            with (source := open_source(X)).reading():
+                source.require_fixed_order("Collect X and y together")
+                X = X.collect()
         if isinstance(X, pl.DataFrame) or (pandas is not None and isinstance(X, pandas.DataFrame)):
             validation.validate_data(self, X, reset=reset, skip_check_array=True)
             if isinstance(X, pl.DataFrame):
                 return X.rename(dict(zip(X.columns, self._names(), strict=True)))
-            try:
-                return pl.from_pandas(X.set_axis(self._names(), axis=1))
-            except (TypeError, ValueError) as error:
-                raise PlboostError(f"Cannot read X: {error}. Give each column values of one type.") from None
+            return from_pandas(X.set_axis(self._names(), axis=1), scoring=not reset)
         X = validation.validate_data(self, X, reset=reset, ensure_all_finite=False)
         return pl.from_numpy(X, self._names(), orient="row")
 
@@ -156,7 +182,7 @@ def _weights(given: Any, rows: int) -> Floats:
 class PlboostRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """A regressor with the options of `pb.fit`, `random_state` being its seed. The fitted `pb.Model` is `model_`.
 
-    The columns of an array are named x0, x1 and so on, for `monotone`, `interactions` and `offset`.
+    The columns of an array are named x0, x1 and so on, for options that name a column.
 
     >>> regressor = PlboostRegressor(loss="huber", n_estimators=200).fit([[0], [1]] * 50, [100, 900] * 50)
     >>> regressor.predict([[1]]).round()
@@ -185,53 +211,77 @@ class PlboostRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return float(r2_score(y, prediction, sample_weight=sample_weight))
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class PlboostClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    """A classifier for two classes, with log loss and otherwise the options of `PlboostRegressor`.
+    """A classifier for up to 1,000 classes, with the options of `PlboostRegressor`.
+
+    `class_weight` maps labels to what their rows' weights are multiplied by, or is "balanced" for equal totals.
 
     >>> PlboostClassifier(n_estimators=20).fit([[0], [1]] * 50, ["no", "yes"] * 50).predict([[1]]).tolist()
     ['yes']
     """
 
-    classes_: Array
+    class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
-
-    def _loss(self) -> Loss:
-        loss = resolve_loss("log_loss" if self.loss is None else self.loss)
-        if loss.link != "logit":
-            raise PlboostError(
-                f"A classifier needs a `loss` with the logit link, not {self.loss!r}. Leave it out."
-            )
-        return loss
-
-    def _targets(self, y: Array, *, reset: bool) -> Floats:
-        validation.assert_all_finite(y, input_name="y")
-        multiclass.check_classification_targets(y)
-        if reset:
-            self.classes_ = np.unique(y)
-            if (count := len(self.classes_)) != 2:
-                found = "one class" if count == 1 else f"{count} classes"
-                fix = " Wrap the classifier in OneVsRestClassifier." * (count > 2)
-                raise PlboostError(f"Only binary classification is supported. y has {found}.{fix}")
-        elif not np.isin(y, self.classes_).all():
+    def _encoded(self, labels: list[Array], weights: _Weights) -> tuple[Loss, list[pl.Series], _Weights]:
+        for y in labels:
+            validation.assert_all_finite(y, input_name="y")
+            multiclass.check_classification_targets(y)
+        self.classes_: Array = np.unique(labels[0])
+        if len(self.classes_) < 2:
+            raise PlboostError("A classifier needs two or more classes, and y has one class.")
+        if not all(np.isin(y, self.classes_).all() for y in labels[1:]):
             raise PlboostError(
                 f"`y_val` has classes other than those of y, {self.classes_.tolist()}. Drop those rows."
             )
-        return np.asarray(y == self.classes_[1], np.float64)
+        codes = [self.classes_.searchsorted(y) for y in labels]
+        if self.class_weight is not None:
+            weights = weights or [np.ones(len(y)) for y in labels]
+            by_class = self._class_weights(labels[0], weights[0])
+            weights = [each * by_class[code] for each, code in zip(weights, codes, strict=True)]
+        loss = resolve_loss("log_loss" if self.loss is None else self.loss)
+        if loss.link not in ("logit", "softmax"):
+            raise PlboostError(
+                f"A classifier needs a `loss` with the logit link or softmax, not {self.loss!r}. Leave it out."
+            )
+        if loss.link == "logit" and len(self.classes_) == 2:
+            return loss, [pl.Series(code, dtype=pl.Float64) for code in codes], weights
+        names = pl.Series(self._labels(), dtype=pl.Enum(self._labels()))
+        return loss, list(map(names.gather, codes)), weights
+
+    def _class_weights(self, y: Array, weights: Floats) -> Floats:
+        given = dict(self.class_weight) if isinstance(self.class_weight, Mapping) else self.class_weight
+        with np.errstate(divide="ignore"):
+            by_class = compute_class_weight(given, classes=self.classes_, y=y, sample_weight=weights)
+        # Balancing divides by a class's total, which is 0 if none of its rows has any weight.
+        return np.asarray(np.where(np.isinf(by_class), 0, by_class) if given == "balanced" else by_class)
+
+    def _labels(self) -> list[str]:
+        return [str(label) for label in self.classes_]
+
+    def _by_class(self, values: Floats, absent: float) -> Floats:
+        """A column for each of `classes_`. The model lacks any whose rows all had no weight."""
+        place = {label: index for index, label in enumerate(self._labels())}
+        columns = np.full((len(values), len(place)), absent)
+        columns[:, [place[label] for label in self.model_.classes or place]] = values
+        return columns
+
+    def _scores(self, X: Any) -> Floats:
+        features = self._fitted_on(X)
+        return self._by_class(raw_by_class(self.model_.scorer.raw(features)).T, -np.inf)
 
     def decision_function(self, X: Any) -> Floats:
-        """The log odds of the second of `classes_`."""
-        features = self._fitted_on(X)
-        return np.asarray(self.model_.scorer.raw(features)[0])
+        """The log odds of the second of two `classes_` or, with more, a raw output for each."""
+        scores = self._scores(X)
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict_proba(self, X: Any) -> Floats:
         features = self._fitted_on(X)
-        second = self.model_.predict(features).to_numpy()
-        return np.stack([1 - second, second], axis=1)
+        prediction = self.model_.predict(features)
+        if prediction.dtype != pl.Struct:
+            return np.stack([1 - prediction.to_numpy(), prediction.to_numpy()], axis=1)
+        return self._by_class(prediction.struct.unnest().to_numpy(), 0.0)
 
     def predict(self, X: Any) -> Array:
-        is_second = self.decision_function(X) > 0
-        return self.classes_[is_second.astype(np.intp)]
+        likeliest = self._scores(X).argmax(axis=1)
+        return np.asarray(self.classes_[likeliest])

@@ -4,20 +4,24 @@ import multiprocessing
 import runpy
 import subprocess
 import sys
+from dataclasses import fields
 
 import joblib
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy.special import softmax
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import plboost as pb
 import plboost.sklearn
 from plboost.sklearn import PlboostClassifier, PlboostRegressor
+from plboost.training.options import Settings
 
 OPTIONS = {"n_estimators": 20, "max_depth": 3, "learning_rate": 0.3}
 TEXTBOOK = {"min_samples_leaf": 1, "l2_regularization": 0, "subsample": 1, "max_features": 1}
@@ -85,6 +89,53 @@ def test_a_scikit_learn_that_binds_by_position_is_refused(monkeypatch):
         runpy.run_path(plboost.sklearn.__file__)
 
 
+def test_the_parameters_are_the_options_of_fit():
+    defaults = PlboostRegressor().get_params()
+    assert PlboostClassifier().get_params() == defaults | {"class_weight": None}
+    defaults["seed"] = defaults.pop("random_state")
+    assert {option.name for option in fields(Settings)} <= set(defaults)
+    about_data = {"features", "weight", "init", "storage_options", "client", "checkpoint"}
+    expected = {name: value for name, value in pb.fit.__kwdefaults__.items() if name not in about_data}
+    assert defaults == expected | {"progress": False}
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced", {10: 3.0}, {9: 0.0}], ids=str)
+def test_many_classes_give_the_model_of_fit(rows, class_weight):
+    features, y = rows.drop("y"), np.array([9, 10, 100])[np.digitize(rows["y"], [0, 2])]
+    wrapped = PlboostClassifier(class_weight=class_weight, **OPTIONS).fit(features, y)
+    weighted = features.with_columns(y=y, w=compute_sample_weight(class_weight, y))
+    labels = pl.col("y").cast(pl.String).cast(pl.Enum(["9", "10", "100"]))
+    direct = pb.fit(weighted.with_columns(labels), "y", weight="w", **OPTIONS)
+    chances = direct.predict(rows).struct.unnest()
+    expected = np.array([chances.get_column(label, default=np.zeros(300)) for label in ("9", "10", "100")]).T
+    np.testing.assert_allclose(wrapped.predict_proba(features), expected)
+    np.testing.assert_allclose(softmax(wrapped.decision_function(features), axis=1), expected)
+    assert wrapped.predict(features).tolist() == direct.predict(rows, output="class").cast(pl.Int64).to_list()
+
+
+def test_class_weights_multiply_sample_weights_in_validation_too(rows):
+    x, y, weights = rows.drop("y"), (rows["y"] > 2).to_numpy(), np.arange(300) % 3 + 1.0
+
+    def fitted(weights, **options):
+        held_out = {"X_val": x[200:], "y_val": y[200:], "sample_weight_val": weights[200:]}
+        return PlboostClassifier(**OPTIONS, **options).fit(x[:200], y[:200], weights[:200], **held_out).model_
+
+    assert fitted(weights, class_weight={True: 5}).history.equals(fitted(weights * (1 + 4 * y)).history)
+
+
+def test_integer_categories_of_pandas_are_categories():
+    code, effects = np.arange(600) % 60, np.random.default_rng(0).normal(size=60)
+    features = pd.DataFrame({"store": pd.Categorical(code)})
+    wrapped = PlboostRegressor(**OPTIONS | {"max_depth": 1}).fit(features, effects[code])
+    assert wrapped.score(features, effects[code]) > 0.9
+    np.testing.assert_array_equal(wrapped.predict(features.astype(int)), wrapped.predict(features))
+
+
+def test_a_query_whose_order_can_change_is_refused(rows):
+    with pytest.raises(pb.PlboostError, match="order"):
+        PlboostRegressor(**OPTIONS).fit(rows.lazy().group_by("x").len(), rows["y"])
+
+
 def test_pipelines_and_searches(rows):
     scaled = Pipeline([("scale", StandardScaler()), ("boost", PlboostRegressor(**OPTIONS))])
     search = GridSearchCV(scaled, {"boost__max_depth": np.array([0, 2])}, cv=3).fit(
@@ -123,7 +174,8 @@ def test_a_quantile_set_gives_a_column_each(rows):
 def test_refusals(rows):
     features, two = rows.drop("y"), np.arange(300) % 2
     for estimator, y, extra, message in [
-        (PlboostClassifier(), np.arange(300) % 3, {}, "OneVsRestClassifier"),
+        (PlboostRegressor(loss="softmax"), two, {}, "Use PlboostClassifier"),
+        (PlboostClassifier(class_weight={0: -1}), two, {}, "negative"),
         (PlboostClassifier(loss="huber"), two, {}, "logit link"),
         (PlboostClassifier(), two, {"X_val": features, "y_val": two + 1}, "other than those of y"),
         (PlboostRegressor(), two, {"X_val": features}, "both `X_val` and `y_val`"),
@@ -164,4 +216,4 @@ for use in (lambda: model.plot, lambda: __import__("plboost.sklearn")):
     printed = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout
-    assert printed.split() == ["[]", "'plboost[plot]'", "'plboost[sklearn]'"]
+    assert printed.split() == ["[]", "'.[plot]'", "'.[sklearn]'"]

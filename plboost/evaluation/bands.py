@@ -17,10 +17,10 @@ from plboost.data.schema import (
 from plboost.errors import PlboostError, require_whole
 from plboost.evaluation.evaluate import kind_of
 from plboost.evaluation.judged import Judged
-from plboost.evaluation.labelled import floats, judged, labelled_batches, labelled_roles
+from plboost.evaluation.labelled import floats, judged, labelled_batches, labelled_source
 from plboost.evaluation.sorter import Sorter
 from plboost.evaluation.tables import class_code, require_kind
-from plboost.io.sources import Source, open_source
+from plboost.io.sources import Source
 from plboost.io.storage.locations import StorageOptions
 from plboost.losses.links import IDENTITY
 from plboost.record import Record
@@ -47,7 +47,11 @@ def actual_vs_predicted(
     Numbers and times are cut into bands of equal exposure. Categories with the most exposure get a band each.
     """
     source, schema = _opened(scorer, record, data, column, storage_options)
-    require_columns([column], schema, "such")
+    require_columns([column], schema, "`column`")
+    if schema[column].is_nested():
+        raise PlboostError(
+            f"Column {column!r} has dtype {schema[column]}, which has no bands. Unpack a part of it."
+        )
     is_named = feature_type(column, schema[column]) in ("category", "boolean")
     bands = _Bands(bins)
     for values, rows in _compared(scorer, record, source, column, label):
@@ -106,9 +110,8 @@ def _opened(
     require_kind(scorer, record, "Comparing means", "amounts", "classes", "numbers")
     if not isinstance(column, str):
         raise PlboostError(f"Give the name of a column, not {type(column).__name__}.")
-    source = open_source(data, storage_options=storage_options, dtypes=labelled_roles(scorer, record).dtypes)
-    with source.reading():
-        return source, source.frame.collect_schema()
+    source, frame = labelled_source(scorer, record, data, storage_options)
+    return source, frame.collect_schema()
 
 
 def _compared(

@@ -1,25 +1,36 @@
 """`pb.cross_validate`."""
 
-import heapq
-from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
 
+from plboost.data.labels import classes_of, labels_in
 from plboost.data.roles import FeatureChoice, Roles
-from plboost.data.schema import count_missing, require_columns, unnamed
-from plboost.errors import PlboostError, require_whole
+from plboost.data.schema import TEXT, require_columns
+from plboost.errors import PlboostError, is_number, require_whole
+from plboost.evaluation.evaluate import Metrics, evaluate
+from plboost.evaluation.folds import make_folds
+from plboost.evaluation.groups import listed
+from plboost.evaluation.judged import log_softmax, raw_by_class
 from plboost.fitting import fit
 from plboost.io.sources import open_source
 from plboost.io.storage.locations import StorageOptions
-from plboost.losses.catalogue import resolve_loss
+from plboost.losses.catalogue import describe_loss, resolve_loss
+from plboost.losses.links import SOFTMAX
+from plboost.losses.outputs import Classes
+from plboost.losses.softmax import Softmax
 from plboost.model import Model
-from plboost.runtime.arrays import Bools, Ints
+from plboost.record import Record
+from plboost.runtime.arrays import Floats
+from plboost.scoring.scorer import Scorer
+from plboost.training.continuing import inherited
 
 _MAX_FOLDS = 10_000
-_NEVER_HELD_OUT = -1
+_ROLES = ("features", "weight", "offset", "exposure", "group", "time")
 
 
 class CrossValidation(NamedTuple):
@@ -31,20 +42,31 @@ class CrossValidation(NamedTuple):
 
 def cross_validate(
     data: Any,
-    target: str,
+    target: str | pl.Expr,
     *,
     folds: int | str = 5,
     group: str | None = None,
     time: str | None = None,
     features: FeatureChoice = None,
+    metrics: Metrics = None,
     seed: int = 0,
     storage_options: StorageOptions = None,
     **options: Any,
 ) -> CrossValidation:
-    """Fit a model for each fold, with `options` as for `pb.fit`, and measure it on the rows held out.
+    """Fit a model for each fold, and measure it on the rows held out.
 
-    `folds` is a count, or a column that gives each row's fold. Rows with the same `group` stay together. With
-    `time`, each fold is a period, and its model is trained only on earlier rows.
+    Args:
+        data: Anything that `pb.fit` takes, in a fixed row order. The columns needed are held in memory.
+        target: The column to predict, or an expression. Each fold gets its share of each class.
+        folds: How many folds, or a column that gives each row's fold.
+        group: A column whose rows stay in one fold, and together within each fit. For ranking, the query.
+        time: A column of dates or numbers. Each fold is then a period, with a model of earlier rows that is
+            fitted for later times.
+        features: Names or Polars selectors. By default, every column that has no other role.
+        metrics: Names such as "auc", or `pb.Metric`s, in place of the usual columns of `Model.evaluate`.
+        seed: For the folds and for each fit.
+        storage_options: Settings and credentials for an object store, named as Polars names them.
+        options: Any others of `pb.fit` but `checkpoint`, for each fold's fit.
 
     >>> claims = pl.DataFrame({"region": ["north", "south"] * 50, "amount": [100.0, 900.0] * 50})
     >>> metrics, predictions = cross_validate(claims, "amount", folds=4, n_estimators=20)
@@ -55,151 +77,80 @@ def cross_validate(
         raise PlboostError("`checkpoint` resumes one fit, and cross-validation makes several. Leave it out.")
     if not isinstance(folds, str):
         folds = require_whole("folds", folds, 2, _MAX_FOLDS)
-    elif group is not None or time is not None:
-        raise PlboostError("A `folds` column already says how rows are split. Leave out `group` and `time`.")
-    random = np.random.default_rng(require_whole("seed", seed, 0, 2**64 - 1))
-    keys = {"folds": folds if isinstance(folds, str) else None, "group": group, "time": time}
-    rows, roles = _read(data, target, features, keys, options, storage_options)
-
-    labels: pl.Series | None = None
-    if isinstance(folds, str):
-        fold_of, labels = _ranks(rows[folds], "folds", 2), unnamed(rows[folds]).unique().sort()
     elif time is not None:
-        fold_of = _periods(rows[time], folds)
-    elif group is not None:
-        fold_of = _by_group(_ranks(rows[group], "group", folds), folds, random)
-    else:
-        fold_of = _dealt(rows[target] if _has_classes(options) else None, rows.height, folds, random)
-    fold = pl.Series("fold", fold_of).replace(_NEVER_HELD_OUT, None)
-    fold = fold if labels is None else labels.gather(fold).alias("fold")
+        raise PlboostError("A `folds` column already says how rows are split. Leave out `time`.")
+    seed = require_whole("seed", seed, 0, 2**64 - 1)
+    metrics = None if metrics is None else listed(metrics)
+    options |= {"features": features, "group": group, "time": time, "storage_options": storage_options}
+    if isinstance(init := options.get("init"), Model):
+        options = inherited(options, init.options)
+    rows, roles = _read(data, target, folds, options)
+    options |= {"features": roles.feature_names, "weight": roles.weight, "seed": seed}
+    if roles.computed and not (options.get("validation") is None or is_number(options["validation"])):
+        table = open_source(options["validation"], storage_options=storage_options, dtypes=roles.dtypes)
+        options["validation"] = roles.with_computed(table.frame)
 
-    groups = _ranks(rows[group], "group", 2) if group is not None and time is not None else None
-    metrics, parts, places = [], [], []
-    for training, held_out in _splits(fold_of, time is not None, groups):
+    @cache
+    def all_classes() -> tuple[str, ...]:
+        labels = labels_in(roles.target, [(roles.read(rows.lazy()).collect(), None)])
+        return classes_of(labels, roles.target, rows.schema[roles.target], asked_for=True)
+
+    stratum = roles.target if _has_classes(rows.schema[roles.target], options.get("loss")) else None
+    fold, splits = make_folds(rows, folds, roles.group, roles.time, stratum, seed)
+    measured, parts, places = [], [], []
+    for training, held_out in splits:
         label, unseen = fold.filter(held_out).head(1), rows.filter(held_out)
         try:
-            model = fit(
-                rows.filter(training),
-                target,
-                features=roles.feature_names,
-                seed=seed,
-                storage_options=storage_options,
-                **options,
-            )
-            measured = model.evaluate(unseen)
+            model = fit(rows.filter(training), roles.target, **options)
+            scorer, record = model.scorer, model.record
+            if model.classes is not None and set(model.classes) < set(all_classes()):
+                scorer, record = _with_every_class(model, all_classes())
+            found = evaluate(scorer, record, unseen, None, None, metrics)
         except PlboostError as error:
             raise PlboostError(f"In fold {label.item()}: {error}") from None
-        sizes = {"training_rows": model.record.rows, "trees": model.n_trees}
-        about = pl.DataFrame({"fold": label} | {name: [size] for name, size in sizes.items()})
-        metrics.append(about.join(measured, how="cross", maintain_order="right"))
-        parts.append(model.predict(unseen))
+        about = pl.DataFrame({"fold": label, "training_rows": [record.rows], "trees": [model.n_trees]})
+        measured.append(about.join(found, how="cross", maintain_order="right"))
+        parts.append(scorer.predict(unseen))
         places.append(np.flatnonzero(held_out))
 
     predicted = np.concatenate(places)
     position = pl.Series(dtype=pl.Int64).clear(rows.height).scatter(predicted, np.arange(len(predicted)))
-    return CrossValidation(pl.concat(metrics), pl.DataFrame([fold, pl.concat(parts).gather(position)]))
+    return CrossValidation(pl.concat(measured), pl.DataFrame([fold, pl.concat(parts).gather(position)]))
 
 
 def _read(
-    data: Any,
-    target: str,
-    features: FeatureChoice,
-    keys: dict[str, str | None],
-    options: dict[str, Any],
-    storage_options: StorageOptions,
+    data: Any, target: str | pl.Expr, folds: int | str, options: dict[str, Any]
 ) -> tuple[pl.DataFrame, Roles]:
-    """The columns needed, collected once: a lazy query may order its rows differently each time it runs."""
-    offset = options.get("offset")
-    if isinstance(init := options.get("init"), Model):
-        features = init.features if features is None else features
-        offset = init.booster.offset if offset is None else offset
-    named = {option: name for option, name in keys.items() if name is not None}
-    source = open_source(data, storage_options=storage_options)
+    """The columns needed. A target or weight is computed over all rows, since it may read their neighbours."""
+    given, columns = [folds] if isinstance(folds, str) else [], [options.get(role) for role in _ROLES]
+    names = [name for name in (target, folds, *columns) if isinstance(name, str)]
+    source = open_source(data, storage_options=options["storage_options"], names=names)
     with source.reading():
+        source.require_fixed_order("Collect it first, and keep that frame to set the predictions beside")
         schema = source.frame.collect_schema()
-        for option, name in named.items():
-            if not isinstance(name, str):
-                raise PlboostError(f"`{option}` must be a column name, not {type(name).__name__}.")
-            require_columns([name], schema, f"`{option}`")
-        # A held-out group or fold is one that the model never saw, so it is no use as a feature.
-        labels = [name for option, name in named.items() if option != "time"]
-        chosen = cs.all() - cs.by_name(labels) if features is None else features
-        roles = Roles.resolve(schema, target, chosen, options.get("weight"), offset)
-        needed = dict.fromkeys([*roles.feature_names, *roles.numbers.values(), *named.values()])
-        return source.frame.select(cs.by_name(needed)).collect(), roles
+        require_columns(given, schema, "`folds`")
+        # A held-out fold is one that the model never saw, so it is no use as a feature.
+        unused = [*given, *source.index_columns]
+        roles = Roles.resolve(schema, target, *columns, not_features=unused)
+        needed = dict.fromkeys([*roles.feature_names, *roles.columns.values(), *given])
+        return roles.with_computed(source.frame).select(cs.by_name(needed)).collect(), roles
 
 
-def _has_classes(options: dict[str, Any]) -> bool:
-    return options.get("loss") is not None and resolve_loss(options["loss"]).link == "logit"
+def _has_classes(target: pl.DataType, loss: object) -> bool:
+    if loss is None:
+        return target in (*TEXT, pl.Boolean)
+    return resolve_loss(loss).link in ("logit", "softmax")
 
 
-def _ranks(values: pl.Series, option: str, least: int) -> Ints:
-    """Each row's place among the column's distinct values, of which there must be at least `least`."""
-    if values.dtype.is_nested() or values.dtype == pl.Object:
-        raise PlboostError(
-            f"The `{option}` column {values.name!r} has dtype {values.dtype}. Use a plain column."
-        )
-    if missing := count_missing(values):
-        raise PlboostError(
-            f"The `{option}` column {values.name!r} is missing in {missing:,} of the rows. "
-            "Filter them out or fill them."
-        )
-    if (distinct := unnamed(values).n_unique()) < least:
-        raise PlboostError(
-            f"The `{option}` column {values.name!r} has {distinct} distinct values, and these folds need {least}. "
-            "Use fewer `folds` or another column."
-        )
-    return (unnamed(values).rank("dense").cast(pl.Int64) - 1).to_numpy()
+def _with_every_class(model: Model, classes: tuple[str, ...]) -> tuple[Scorer, Record]:
+    """For a fold whose training rows lack a class: its probability is that of half a row among them."""
+    known, unseen = [classes.index(label) for label in model.classes or ()], -np.log(2 * model.record.rows)
 
+    class Widened(Scorer):
+        def raw(self, frame: pl.DataFrame) -> Floats:
+            raw = np.full((len(classes), frame.height), unseen)
+            raw[known] = log_softmax(raw_by_class(model.scorer.raw(frame)))
+            return raw
 
-def _dealt(classes: pl.Series | None, rows: int, folds: int, random: np.random.Generator) -> Ints:
-    """Shuffled rows dealt in turn, one class after the other, so that each fold has its share of both."""
-    if rows < folds:
-        raise PlboostError(f"The data has {rows} rows, too few for {folds} `folds`. Use fewer.")
-    order = random.permutation(rows)
-    if classes is not None:
-        order = order[np.argsort(classes.cast(pl.Float64).to_numpy()[order], stable=True)]
-    fold_of = np.empty(rows, np.int64)
-    fold_of[order] = np.arange(rows) % folds
-    return fold_of
-
-
-def _by_group(groups: Ints, folds: int, random: np.random.Generator) -> Ints:
-    """Each group, the largest first, joins the fold with the fewest rows."""
-    sizes = np.bincount(groups)
-    order, fold_of = random.permutation(len(sizes)), np.empty(len(sizes), np.int64)
-    loads = [(0, fold) for fold in range(folds)]
-    for group in order[np.argsort(-sizes[order], stable=True)].tolist():
-        load, fold_of[group] = loads[0]
-        heapq.heapreplace(loads, (load + int(sizes[group]), loads[0][1]))
-    return fold_of[groups]
-
-
-def _periods(times: pl.Series, folds: int) -> Ints:
-    """`folds` + 1 periods of nearly equal rows, with equal times kept together. The first is never held out."""
-    if not (times.dtype.is_temporal() or times.dtype.is_numeric()):
-        raise PlboostError(
-            f"The `time` column {times.name!r} has dtype {times.dtype}. Cast it to a date or number."
-        )
-    ranks = _ranks(times, "time", folds + 1)
-    reached = np.cumsum(np.bincount(ranks))
-    starts = [0]
-    for period in range(1, folds + 1):
-        even = int(np.abs(reached - len(ranks) * period / (folds + 1)).argmin()) + 1
-        starts.append(min(max(even, starts[-1] + 1), len(reached) - 1 - folds + period))
-    return np.searchsorted(starts[1:], ranks, side="right") + _NEVER_HELD_OUT
-
-
-def _splits(fold_of: Ints, in_time: bool, groups: Ints | None) -> Iterator[tuple[Bools, Bools]]:
-    """For each fold, the rows to train on and those held out."""
-    for fold in range(fold_of.max() + 1):
-        held_out = fold_of == fold
-        training = fold_of < fold if in_time else ~held_out
-        if groups is not None:
-            training &= ~np.isin(groups, groups[held_out])
-            if not training.any():
-                raise PlboostError(
-                    f"Every `group` before fold {fold} recurs in it, so nothing is left to train on. "
-                    "Leave out `group` or `time`."
-                )
-        yield training, held_out
+    booster = replace(model.booster, outputs=Classes(SOFTMAX, classes))
+    return Widened(booster), replace(model.record, loss=describe_loss(Softmax()))

@@ -1,33 +1,32 @@
 """`Model.evaluate`."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 
-from plboost.data.schema import column, require_columns
 from plboost.errors import PlboostError
-from plboost.evaluation.labelled import final_loss, judged
+from plboost.evaluation.groups import By as By
+from plboost.evaluation.groups import Groups, keys_of, listed
+from plboost.evaluation.labelled import final_loss, judged, labelled_source
 from plboost.evaluation.labelled import final_losses as final_losses
 from plboost.evaluation.labelled import labelled_batches as labelled_batches
 from plboost.evaluation.labelled import labelled_roles as labelled_roles
 from plboost.evaluation.labelled import outcomes as outcomes
 from plboost.evaluation.metrics import Meter, Metric, resolve_metric
-from plboost.evaluation.named import EXPOSURE, WEIGHT, Named, is_ranking, named_metrics
+from plboost.evaluation.named import EXPOSURE, WEIGHT, Named, named_metrics
 from plboost.evaluation.tallies import added
-from plboost.io.sources import open_source
 from plboost.io.storage.locations import StorageOptions
 from plboost.losses.links import LOG, LOGIT, SOFTMAX
 from plboost.losses.outputs import Outputs, Quantiles
 from plboost.losses.regression import Quantile
+from plboost.losses.softmax import Ranking
 from plboost.record import Record
-from plboost.runtime.arrays import Ints
 from plboost.scoring.scorer import Scorer
 
-By = str | pl.Expr | Iterable[str | pl.Expr] | None
 Metrics = str | Metric | Iterable[str | Metric] | None
 Kind = Literal["numbers", "quantiles", "amounts", "classes", "ranking"]
 
@@ -44,7 +43,7 @@ _SUITED: dict[Kind, list[str]] = {
 
 def kind_of(outputs: Outputs, record: Record) -> Kind:
     loss = final_loss(record)
-    if is_ranking(loss):
+    if isinstance(loss, Ranking):
         return "ranking"
     if outputs.link in (LOGIT, SOFTMAX):
         return "classes"
@@ -63,7 +62,7 @@ def chosen_metrics(outputs: Outputs, record: Record, metrics: Metrics) -> list[N
         available = named_metrics(outputs, loss)
         names = dict.fromkeys([*suited_metrics(outputs, record), *_OF_ANY_NUMBER, "r2", *_CONSTANTS])
         return [available[name] for name in names if name in available]
-    return [resolve_metric(metric, outputs, loss, stopping=False) for metric in _listed(metrics)]
+    return [resolve_metric(metric, outputs, loss, stopping=False) for metric in listed(metrics)]
 
 
 def evaluate(
@@ -80,13 +79,12 @@ def evaluate(
     measured += chosen_metrics(outputs, record, metrics)
     levels = outputs.labels.to_frame() if isinstance(outputs, Quantiles) else None
 
-    source = open_source(data, storage_options=storage_options, dtypes=labelled_roles(scorer, record).dtypes)
+    source, frame = labelled_source(scorer, record, data, storage_options)
     with source.reading():
-        keys = _keys(by, source.frame)
-        packed = max([*source.frame.collect_schema(), record.target, record.weight or ""], key=len) + "_"
+        keys, packed = keys_of(by, frame), max(frame.collect_schema(), key=len) + "_"
     _require_distinct(list(keys), [*(levels.columns if levels is not None else ()), "rows"], measured)
 
-    groups, counts, centres = _Groups(), np.zeros(0), dict[str, float]()
+    groups, counts, centres = Groups(), np.zeros(0), dict[str, float]()
     meters = [Meter(measured) for _ in range(1 if levels is None else levels.height)]
     add = (
         {packed: pl.struct(values.alias(str(at)) for at, values in enumerate(keys.values()))} if keys else {}
@@ -113,74 +111,9 @@ def evaluate(
     return pl.DataFrame(columns)
 
 
-def _listed(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | pl.Expr) else [given]
-
-
-def _keys(by: By, frame: pl.LazyFrame) -> dict[str, pl.Expr]:
-    """An expression for each column of labels, by its name."""
-    keys: dict[str, pl.Expr] = {}
-    for key in [] if by is None else _listed(by):
-        if isinstance(key, str):
-            require_columns([key], frame.collect_schema(), "`by`")
-            made = {key: column(key)}
-        elif isinstance(key, pl.Expr):
-            require_columns(key.meta.root_names(), frame.collect_schema(), "`by`")
-            names = frame.select(key).collect_schema().names()
-            made = {
-                name: key if len(names) == 1 else pl.struct(key).struct[at] for at, name in enumerate(names)
-            }
-        else:
-            raise PlboostError(f"`by` takes column names or Polars expressions, not {type(key).__name__}.")
-        for name, values in made.items():
-            if not keys.setdefault(name, values).meta.eq(values):
-                raise PlboostError(f"`by` gives two columns named {name!r}. Rename one with .alias().")
-    return keys
-
-
 def _require_distinct(keys: list[str], about: list[str], metrics: Sequence[Named]) -> None:
     names = Counter([*about, *(metric.name for metric in metrics)])
     if repeated := [name for name, count in names.items() if count > 1]:
         raise PlboostError(f"`metrics` would give two columns named {repeated[0]!r}. Rename or drop one.")
     if clashes := [key for key in keys if key in names]:
         raise PlboostError(f"`by` column {clashes[0]!r} has the name of a metric. Rename it.")
-
-
-class _Groups:
-    """Numbers each distinct row of labels, as they come. With no labels there is one group."""
-
-    def __init__(self) -> None:
-        self._known: pl.DataFrame | None = None
-
-    def __len__(self) -> int:
-        return 1 if self._known is None else self._known.height
-
-    def of(self, labels: pl.DataFrame) -> Ints:
-        distinct = labels.unique(maintain_order=True)
-        known = (
-            distinct
-            if self._known is None
-            else pl.concat([self._known, distinct]).unique(maintain_order=True)
-        )
-        self._known = known
-        numbered = known.lazy().with_row_index()
-        query = labels.lazy().join(numbered, labels.columns, "left", nulls_equal=True, maintain_order="left")
-        return query.select(pl.col("index").cast(pl.Int64)).collect(engine="in-memory").to_series().to_numpy()
-
-    def large_enough(self, batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        """Each batch costs a pass over all the groups, so batches grow with them, to keep the time linear."""
-        waiting, rows = [], 0
-        for batch in batches:
-            waiting.append(batch)
-            if (rows := rows + batch.height) * 8 >= len(self):
-                yield pl.concat(waiting)
-                waiting, rows = [], 0
-        if waiting:
-            yield pl.concat(waiting)
-
-    def in_order(self) -> tuple[Ints, list[pl.Series]]:
-        """The groups' numbers when they are sorted by label, and their labels."""
-        if self._known is None:
-            return np.zeros(1, np.int64), []
-        order, *labels = self._known.with_row_index().sort(self._known.columns, nulls_last=True)
-        return order.cast(pl.Int64).to_numpy(), labels

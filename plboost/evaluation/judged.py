@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from plboost.losses.base import Loss
-from plboost.losses.catalogue import loss_per_output
 from plboost.losses.links import IDENTITY, LOG, SOFTMAX
 from plboost.losses.outputs import Outputs, Quantiles
 from plboost.runtime.arrays import Array, Floats, Ints
@@ -39,7 +38,7 @@ class Judged:
         if not isinstance(self.outputs, Quantiles):
             return [self]
         assert self.loss is not None
-        pairs = zip(loss_per_output(self.loss), predicted_quantiles(self.outputs, self.raw), strict=True)
+        pairs = zip(self.loss.parts(), predicted_quantiles(self.outputs, self.raw), strict=True)
         return [replace(self, outputs=Outputs(IDENTITY), loss=loss, raw=raw[None]) for loss, raw in pairs]
 
     def of_class(self, code: int) -> "Judged":
@@ -82,8 +81,7 @@ class Judged:
     @cached_property
     def log_chances(self) -> Floats:
         """[class, row], of a softmax model."""
-        below_best = self.raw - self.raw.max(axis=0)
-        return np.asarray(below_best - np.log(np.exp(below_best).sum(axis=0)))
+        return log_softmax(self.raw)
 
     @cached_property
     def chances(self) -> Floats:
@@ -110,6 +108,16 @@ class Judged:
             return self.prediction
         log_rate = (self.raw[0] - self.log_exposure).round(_LOG_RATE_DECIMALS)
         return _computed(LOG.inverse(pl.col("f")), f=log_rate)
+
+
+def raw_by_class(raw: Floats) -> Floats:
+    """[class, row], for a softmax. The one output of two classes is the second's lead over the first."""
+    return raw if len(raw) > 1 else np.concatenate([np.zeros_like(raw), raw])
+
+
+def log_softmax(raw: Floats) -> Floats:
+    below_best = raw - raw.max(axis=0)
+    return np.asarray(below_best - np.log(np.exp(below_best).sum(axis=0)))
 
 
 def response(outputs: Outputs, raw: Floats) -> pl.Series:

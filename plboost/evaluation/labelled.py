@@ -1,6 +1,7 @@
 """Streaming data that holds the target, and setting it beside a model's outputs."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,26 +9,59 @@ import polars as pl
 
 from plboost.data.batches import batches
 from plboost.data.roles import Roles
-from plboost.data.schema import column, require_columns, unnamed
+from plboost.data.schema import require_columns, unnamed
 from plboost.data.targets import Audit
+from plboost.errors import PlboostError
 from plboost.evaluation.judged import Judged
 from plboost.evaluation.metrics import Meter
-from plboost.evaluation.named import NDCG_DEPTH, is_ranking, ndcg
-from plboost.io.sources import open_source
+from plboost.evaluation.named import NDCG_DEPTH, ndcg
+from plboost.io.sources import Source, open_source
 from plboost.io.storage.locations import StorageOptions
 from plboost.losses.base import Loss
-from plboost.losses.catalogue import loss_per_output, rebuild_loss
+from plboost.losses.catalogue import rebuild_loss
 from plboost.losses.likelihood import LogLoss
 from plboost.losses.links import LOG, LOGIT, SOFTMAX
 from plboost.losses.outputs import Classes
 from plboost.losses.regression import AbsoluteError, Huber
+from plboost.losses.softmax import Ranking
 from plboost.record import Record
 from plboost.runtime.arrays import Floats
 from plboost.scoring.scorer import Scorer
 
 
 def labelled_roles(scorer: Scorer, record: Record) -> Roles:
-    return Roles(scorer.booster.features, record.target, record.weight, scorer.booster.offset)
+    """Only ranking needs the `group` again, and a `time` that matters is a feature."""
+    booster, used = scorer.booster, (record.target, record.weight)
+    return Roles(
+        booster.features,
+        record.target,
+        record.weight,
+        booster.offset,
+        booster.exposure,
+        group=record.group if isinstance(rebuild_loss(record.loss), Ranking) else None,
+        classes=booster.outputs.classes if isinstance(booster.outputs, Classes) else None,
+        computed={name: each for name, each in (record.computed or {}).items() if name in used},
+    )
+
+
+def labelled_source(
+    scorer: Scorer, record: Record, data: Any, storage_options: StorageOptions
+) -> tuple[Source, pl.LazyFrame]:
+    """The data, checked against the model, and its rows with any target or weight that is computed."""
+    roles = labelled_roles(scorer, record)
+    is_open = isinstance(data, Source) and data.dtypes == roles.dtypes  # opening a CSV file again takes time
+    source = data if is_open else open_source(data, storage_options=storage_options, dtypes=roles.dtypes)
+    with source.reading():
+        schema = source.frame.collect_schema()
+        for role, name in roles.numbers.items():
+            if name.startswith(f"{role}: ") and name not in (*schema, *(roles.computed or ())):
+                raise PlboostError(
+                    f"The model's {role} was an expression, which a model file does not keep. "
+                    f"Add it to the data with .alias({name!r})."
+                )
+        roles.check_present(schema)
+        scorer.check(schema)
+        return source, roles.with_computed(source.frame)
 
 
 def labelled_batches(
@@ -41,23 +75,24 @@ def labelled_batches(
 ) -> Iterator[pl.DataFrame]:
     """Batches with the columns that the model reads, the target and weight, `keep`, and those that `add` computes.
 
-    Rows of zero weight are left out. Bad targets and weights are refused after the last batch, with their count.
+    Rows that count as absent are left out, and labels stay as they are. Bad targets and weights are refused after
+    the last batch, with their count.
     """
     roles, loss = labelled_roles(scorer, record), rebuild_loss(record.loss)
-    source = open_source(data, storage_options=storage_options, dtypes=roles.dtypes)
+    source, frame = labelled_source(scorer, record, data, storage_options)
     audit, rows, add = Audit({}), 0, add or {}
     with source.reading():
-        schema = source.frame.collect_schema()
-        roles.check_present(schema)
-        scorer.check(schema)
-        require_columns(keep, schema, "`keep`")
-        frame = source.frame.with_columns(values.alias(name) for name, values in add.items())
-        exposure = [scorer.booster.exposure] if scorer.booster.exposure else []
-        for batch in batches(roles.read(frame, [*keep, *add, *exposure])):
-            audit, rows = audit.merged(Audit.of(batch, roles, loss)), rows + batch.height
+        require_columns(keep, frame.collect_schema(), "`keep`")
+        frame = frame.with_columns(values.alias(name) for name, values in add.items())
+        for batch in batches(replace(roles, classes=None).read(frame, [*keep, *add])):
+            audit, rows = audit.merged(Audit.of(_coded(roles, batch), roles, loss)), rows + batch.height
             if batch.height and not any(audit.faults.values()):
                 yield batch
     audit.require_clean(rows, roles, loss, "data")
+
+
+def _coded(roles: Roles, batch: pl.DataFrame) -> pl.DataFrame:
+    return batch if roles.classes is None else roles.with_codes(batch.lazy()).collect(engine="in-memory")
 
 
 def final_loss(record: Record) -> Loss | None:
@@ -70,24 +105,22 @@ def final_loss(record: Record) -> Loss | None:
 
 def final_losses(record: Record) -> Sequence[Loss | None]:
     """`final_loss` for each quantile of a set. Any other model has one."""
-    return [None] if (loss := final_loss(record)) is None else loss_per_output(loss)
+    return [None] if (loss := final_loss(record)) is None else loss.parts()
 
 
 def judged(scorer: Scorer, record: Record, batch: pl.DataFrame, raw: Floats | None = None) -> Judged:
     """One of `labelled_batches`, beside the model's raw outputs or those given."""
     outputs, loss = scorer.booster.outputs, final_loss(record)
-    y = unnamed(batch[record.target])
-    if isinstance(outputs, Classes):
-        y = y.cast(pl.String).cast(pl.Enum(outputs.classes)).to_physical()
+    roles = labelled_roles(scorer, record)
     offset = scorer.offset(batch) if outputs.link == LOG else None
     return Judged(
         outputs,
         loss,
-        floats(y),
+        floats(_coded(roles, batch)[record.target]),
         scorer.raw(batch) if raw is None else raw,
         np.ones(batch.height) if record.weight is None else floats(batch[record.weight]),
         offset if isinstance(offset, np.ndarray) else None,
-        batch.select(column(str(record.group)).hash()).to_series().to_numpy() if is_ranking(loss) else None,
+        None if roles.group is None else unnamed(batch[roles.group]).hash().to_numpy(),
     )
 
 
@@ -116,14 +149,14 @@ def _row_losses(rows: Judged) -> Floats:
     if rows.loss is not None or rows.outputs.link == SOFTMAX:
         return np.asarray(np.mean([each.losses for each in rows.each_quantile()], axis=0))
     if rows.outputs.link == LOGIT:
-        return Judged(rows.outputs, LogLoss(), rows.y, rows.raw, rows.weight).losses
+        return replace(rows, loss=LogLoss()).losses
     return rows.residual**2
 
 
 def mean_loss(scorer: Scorer, record: Record, batch: pl.DataFrame, raw: Floats) -> float:
     """The weighted mean of `row_losses` or, for ranking, 1 - NDCG."""
     rows = judged(scorer, record, batch, raw)
-    if not is_ranking(rows.loss):
+    if not isinstance(rows.loss, Ranking):
         return float(np.average(_row_losses(rows), weights=rows.weight))
     meter = Meter([ndcg(NDCG_DEPTH)])
     meter.add(rows)

@@ -10,12 +10,13 @@ import polars as pl
 
 from plboost.errors import PlboostError, suggest
 from plboost.evaluation.judged import Judged, response
-from plboost.evaluation.named import Named, is_ranking, named_metrics, ndcg
+from plboost.evaluation.named import Named, named_metrics, ndcg
 from plboost.evaluation.sorter import Sorter
 from plboost.evaluation.tallies import Tally
 from plboost.losses.base import Loss
 from plboost.losses.links import LOG
 from plboost.losses.outputs import Classes, Outputs
+from plboost.losses.softmax import Ranking
 from plboost.runtime.arrays import Array, Floats
 
 # Our metrics, each with what LightGBM, XGBoost, CatBoost and scikit-learn call it or its nearest kin.
@@ -73,7 +74,7 @@ def resolve_metric(metric: object, outputs: Outputs, loss: Loss | None, *, stopp
         raise PlboostError(
             f"A metric is a name or a pb.Metric(name, function, higher_is_better=...), not {metric!r}."
         )
-    if is_ranking(loss) and (depth := re.fullmatch(r"ndcg@([1-9][0-9]{0,8})", metric)):
+    if isinstance(loss, Ranking) and (depth := re.fullmatch(r"ndcg@([1-9][0-9]{0,8})", metric)):
         return ndcg(int(depth[1]), metric)
     suitable = named_metrics(outputs, loss)
     usable = [name for name, named in suitable.items() if not stopping or named.higher_is_better is not None]

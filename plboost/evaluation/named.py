@@ -9,11 +9,11 @@ import numpy as np
 from plboost.evaluation.judged import Judged
 from plboost.evaluation.tallies import ClassWeights, Curves, Queries, Sums, Tally
 from plboost.losses.base import Loss
-from plboost.losses.catalogue import describe_loss
 from plboost.losses.likelihood import Tweedie
 from plboost.losses.links import LOG, LOGIT, SOFTMAX
 from plboost.losses.outputs import Classes, Outputs
 from plboost.losses.regression import Quantile, SquaredError
+from plboost.losses.softmax import Ranking
 from plboost.runtime.arrays import Array, Floats
 
 NDCG_DEPTH = 10
@@ -31,13 +31,9 @@ class Named(NamedTuple):
     formula: Callable[..., Floats]
 
 
-def is_ranking(loss: Loss | None) -> bool:
-    return loss is not None and describe_loss(loss)["name"] == "ranking"
-
-
 def named_metrics(outputs: Outputs, loss: Loss | None) -> dict[str, Named]:
     """Those that suit a model. `loss` is None for a user's own that is no longer at hand."""
-    if is_ranking(loss):
+    if isinstance(loss, Ranking):
         return {"ndcg": ndcg(NDCG_DEPTH)}
     metrics = [] if loss is None else [_LOSS]
     if not isinstance(outputs, Classes):

@@ -43,6 +43,16 @@ def binary():
     return pb.fit(_people(), "event", loss="log_loss", **FEW_TREES)
 
 
+@pytest.fixture(scope="session")
+def pets():
+    return pb.fit(_people(), "pet", **FEW_TREES)
+
+
+@pytest.fixture(scope="session")
+def claims():
+    return pb.fit(_people(), "claims", loss="poisson", exposure="years", **FEW_TREES)
+
+
 @pytest.fixture
 def small_batches(monkeypatch):
     """Small data takes the path of large data: many batches, and sorted runs on disk."""

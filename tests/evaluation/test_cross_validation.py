@@ -1,11 +1,15 @@
+from inspect import signature
+
 import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal, assert_series_equal
+from sklearn.metrics import log_loss
 
 import plboost as pb
+from plboost.evaluation import cross_validation
 
 OPTIONS = {"n_estimators": 4, "max_depth": 2}
 
@@ -57,12 +61,14 @@ def test_a_group_stays_in_one_fold_and_is_no_feature(rows):
     result = pb.cross_validate(rows, "y", folds=3, group="customer", **OPTIONS)
     assert rows.hstack(result.predictions).n_unique(["customer", "fold"]) == rows["customer"].n_unique()
     assert sorted(result.metrics["rows"]) == [67, 68, 68]
-    assert_folds_are_fits(result, rows, lambda held_out: ~held_out, features=["x", "day"])
+    assert_folds_are_fits(result, rows, lambda held_out: ~held_out, group="customer")
 
 
 def test_time_folds_train_only_on_the_past(rows):
     result = pb.cross_validate(rows, "y", folds=3, time="day", **OPTIONS)
-    assert_folds_are_fits(result, rows, lambda held_out: rows["day"] < rows["day"].filter(held_out).min())
+    assert_folds_are_fits(
+        result, rows, lambda held_out: rows["day"] < rows["day"].filter(held_out).min(), time="day"
+    )
     assert result.predictions["prediction"].is_null().equals(result.predictions["fold"].is_null())
     assert result.metrics["rows"].to_list() == pytest.approx([203 / 4] * 3, abs=10)
 
@@ -73,7 +79,7 @@ def test_time_and_group_together_keep_a_held_out_group_from_training(rows):
         return (rows["day"] < rows["day"].filter(held_out).min()) & ~seen
 
     result = pb.cross_validate(rows, "y", folds=2, time="day", group="customer", **OPTIONS)
-    assert_folds_are_fits(result, rows, is_training, features=["x", "day"])
+    assert_folds_are_fits(result, rows, is_training, group="customer", time="day")
 
 
 @settings(max_examples=20)
@@ -101,6 +107,76 @@ def test_a_rare_class_reaches_every_fold(rows):
     assert (metrics["mean_target"] * metrics["rows"]).to_list() == pytest.approx([1] * 5)
 
 
+@pytest.mark.parametrize("group", [None, "customer"])
+@pytest.mark.parametrize("target", [pl.col("kind"), pl.col("kind") == "a"], ids=["text", "Boolean"])
+def test_classes_are_shared_out_by_default(rows, target, group):
+    kind, firsts = np.full(203, "c"), rows["customer"].arg_unique().to_numpy()
+    kind[firsts[:5]], kind[firsts[5:15]] = "a", "b"
+    rows = rows.with_columns(kind=kind).drop("y")
+    metrics, predictions = pb.cross_validate(rows, target, group=group, **OPTIONS)
+    counts = predictions.with_columns(kind=kind).group_by("kind", "fold").len()
+    assert counts.filter(kind="a")["len"].to_list() == [1] * 5
+    assert metrics["rows"].to_list() == pytest.approx([203 / 5] * 5, abs=1)
+    assert not metrics["auc"].has_nulls()
+
+
+@pytest.mark.parametrize("common", ["bc", "bcd"])
+def test_a_class_that_a_fold_lacks_gets_a_small_probability(rows, common):
+    rows = rows.with_columns(y=np.array(["a", *(common * 101)[:202]]))
+    metrics, predictions = pb.cross_validate(rows, "y", folds=3, **OPTIONS)
+    chances = predictions["prediction"].struct.unnest()
+    assert chances.columns == ["a", *common]
+    assert chances["a"][0] == pytest.approx(0.5 / 135.5, rel=0.01)
+    for fold, loss in metrics.select("fold", "loss").iter_rows():
+        held_out = predictions["fold"] == fold
+        expected = log_loss(rows["y"].filter(held_out), chances.filter(held_out), labels=chances.columns)
+        assert loss == pytest.approx(expected)
+
+
+def test_group_and_time_reach_each_fit(rows, monkeypatch):
+    models = []
+    monkeypatch.setattr(
+        cross_validation,
+        "fit",
+        lambda *data, **options: models.append(pb.fit(*data, **options)) or models[-1],
+    )
+    pb.cross_validate(rows, "y", folds=2, time="day", group="customer", **OPTIONS)
+    assert [(model.record.group, model.record.time) for model in models] == [("customer", "day")] * 2
+
+
+def test_queries_are_ranked_in_folds_of_their_own(rows):
+    rows = rows.with_columns(y=pl.col("y").clip(0, 2).round(), site=pl.col("day").dt.day() % 2)
+    options = {"group": "day", "loss": "ranking", "features": ["x"]}
+    result = pb.cross_validate(rows, "y", folds="site", **options, **OPTIONS)
+    assert result.metrics.columns == ["fold", "training_rows", "trees", "rows", "ndcg"]
+    assert_folds_are_fits(result, rows, lambda held_out: ~held_out, **options)
+
+
+def test_an_expression_is_computed_over_all_rows_and_metrics_are_chosen(rows):
+    following, worst = (
+        pl.col("y").shift(-1).fill_null(0),
+        pb.Metric("worst", lambda y, p, _: (y - p).abs().max()),
+    )
+    metrics, predictions = pb.cross_validate(
+        rows, following, metrics=iter([worst, "mae"]), validation=rows, **OPTIONS
+    )
+    misses = predictions.with_columns(miss=(predictions["prediction"] - rows.select(following)["y"]).abs())
+    expected = misses.group_by("fold").agg(worst=pl.col("miss").max(), mae=pl.col("miss").mean()).sort("fold")
+    assert_frame_equal(metrics.drop("training_rows", "trees", "rows"), expected)
+
+
+def test_a_query_whose_order_can_change_is_refused(rows):
+    joined = rows.lazy().join(rows.lazy().select("x", z=pl.col("x") * 2), on="x")
+    with pytest.raises(pb.PlboostError, match="order"):
+        pb.cross_validate(joined, "y", **OPTIONS)
+    expected = pb.cross_validate(joined.collect().sort("x"), "y", folds=2, **OPTIONS).predictions
+    assert pb.cross_validate(joined.sort("x"), "y", folds=2, **OPTIONS).predictions.equals(expected)
+
+
+def test_help_explains_every_parameter():
+    assert all(f" {name}: " in pb.cross_validate.__doc__ for name in signature(pb.cross_validate).parameters)
+
+
 def test_rows_without_weight_are_predicted_but_not_measured(rows):
     rows = rows.with_columns(w=pl.int_range(pl.len()) % 3)
     metrics, predictions = pb.cross_validate(rows, "y", weight="w", **OPTIONS)
@@ -115,6 +191,8 @@ def test_rows_without_weight_are_predicted_but_not_measured(rows):
         ({"folds": 500}, "203 rows, too few"),
         ({"folds": "day", "group": "customer"}, "Leave out `group`"),
         ({"group": "custmer"}, "Did you mean 'customer'"),
+        ({"folds": "day", "time": "day"}, "Leave out `time`"),
+        ({"metrics": ["l1"]}, "Use 'mae'"),
         ({"group": ["customer"]}, "must be a column name"),
         ({"group": "one"}, "has 1 distinct values"),
         ({"group": "gaps"}, "missing in 1 of the rows"),

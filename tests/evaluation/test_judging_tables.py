@@ -48,6 +48,29 @@ def test_a_curve_is_some_of_the_exact_points(people, binary, monkeypatch):
     assert 10 <= found.points.height < binary.predict(people).n_unique() / 2
 
 
+def test_one_class_is_set_against_the_rest(people, pets):
+    y, chance = people["pet"] == "dog", pets.predict(people).struct["dog"]
+    assert_points_of_sklearn(of(tables.curve, pets, people, label="dog"), y, chance, people["w"])
+    recall = oracle.recall_score(y, chance >= 0.3, sample_weight=people["w"])
+    assert pets.thresholds(people, 0.3, label="dog")["recall"].item() == pytest.approx(recall)
+    assert of(actual_vs_predicted, pets, people, "pet", label="dog")["actual"].to_list() == [0, 1, 0]
+    expected = people.group_by(actual="pet", predicted=pets.expr(output="class")).agg(
+        rows=pl.len(), weight=W.sum()
+    )
+    assert_frame_equal(
+        of(tables.confusion, pets, people), expected.sort("actual", "predicted"), check_dtypes=False
+    )
+
+
+def test_amounts_are_set_against_their_exposure(people, claims):
+    points, gini = of(tables.lorenz, claims, people)
+    assert (points.row(0), points.row(-1)) == ((0, 0), (1, 1))
+    assert gini == pytest.approx(claims.evaluate(people)["gini"].item())
+    assert gini == pytest.approx(1 - 2 * oracle.auc(*points), abs=1e-4)
+    found = of(actual_vs_predicted, claims, people, "region").drop("band", "low", "high")
+    assert_frame_equal(found, rates(people, claims, pl.col("region"), W * pl.col("years")))
+
+
 def test_thresholds(people, binary):
     y, chance, weights = people["event"], binary.predict(people), {"sample_weight": people["w"]}
     table = of(tables.thresholds, binary, people, at=[0.5, chance[0], 0.2])
