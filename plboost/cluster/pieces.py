@@ -11,7 +11,7 @@ import polars as pl
 from plboost.cluster.workers import run_tasks
 from plboost.errors import PlboostError
 from plboost.io.sources import Source
-from plboost.io.sources.base import Dataset, Framed
+from plboost.io.sources.base import Dataset, Request
 from plboost.io.sources.csv import CsvFiles
 from plboost.io.sources.frames import Query
 from plboost.io.sources.plans import scans_table
@@ -21,9 +21,19 @@ _SPANS_PER_PIECE = 8
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class _Slice(Framed):
+class _Slice(Dataset):
+    rows: Dataset
+    request: Request
+    start: int
+    length: int | None
     #: What it was cut from, if that can name a damaged file.
     whole: Dataset | None
+
+    def read(self, request: Request) -> pl.LazyFrame:
+        return self.rows.read(self.request).slice(self.start, self.length)
+
+    def categories(self, rows: pl.LazyFrame) -> Sequence[pl.Expr]:
+        return self.rows.categories(rows)
 
     def blame(self, error: BaseException) -> PlboostError | None:
         return None if self.whole is None else self.whole.blame(error)
@@ -33,7 +43,7 @@ class Cutter:
     """Slices a source by row number, which Polars turns into the files and row groups to read."""
 
     def __init__(self, client: Any, source: Source) -> None:
-        self._client, self._dataset = client, source.dataset
+        self._client, self._dataset, self._request = client, source.dataset, source.request
         self._rows = replace(source.unfiltered, frame=source.frame, declared=())
         self._where, self._in_memory = None, False
         #: Whether a slice can be read without reading the rows before it.
@@ -64,12 +74,18 @@ class Cutter:
         )
 
     def _slice(self, start: int, stop: int | None, where: str | None) -> Source:
-        dataset, frame = self._dataset, self._rows.frame.slice(start, None if stop is None else stop - start)
-        if self._in_memory:
-            frame = frame.collect().lazy()  # or each piece would carry the whole frame
-        whole = dataset if dataset.files else None
+        dataset, length = self._dataset, None if stop is None else stop - start
+        rows = self._rows if dataset.query_travels else dataset
+        if self._in_memory:  # or each piece would carry the whole frame
+            rows, start = replace(self._rows, frame=self._rows.frame.slice(start, length).collect().lazy()), 0
         piece = _Slice(
-            name=dataset.name, options=dataset.options, frame=frame, declared=self._rows.declared, whole=whole
+            name=dataset.name,
+            options=dataset.options,
+            rows=rows,
+            request=self._request,
+            start=start,
+            length=length,
+            whole=dataset if dataset.files else None,
         )
         return Source(piece, where)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NoReturn, TypeAlias
+from typing import ClassVar, NoReturn, TypeAlias
 
 import polars as pl
 
@@ -45,6 +45,9 @@ def _refuse(message: str, _: pl.Series) -> NoReturn:
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Dataset(ABC):
     """One kind of stored data."""
+
+    #: Whether its query still works in another process. If not, the dataset goes there in its place.
+    query_travels: ClassVar[bool] = True
 
     name: str
     options: StorageOptions = None
@@ -113,6 +116,8 @@ class Source:
     where: str | None = None
     dtypes: Dtypes = None
     names: tuple[str, ...] = ()
+    #: Columns that stay numbers although they were saved as categories.
+    numbers: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return (
@@ -158,6 +163,7 @@ class Source:
             rows = dataset.read(self.request)
             # A model takes codes as they are stored, and a job carries them through unchanged.
             declared = dataset.categories(rows) if self.dtypes is None else ()
+        declared = [each for each in declared if each.meta.output_name() not in self.numbers]
         return Framed(name=dataset.name, options=dataset.options, frame=rows, declared=declared)
 
     @cached_property

@@ -4,55 +4,63 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import unquote
 
 import polars as pl
 
 from plboost.data.schema import column
 from plboost.errors import PlboostError
+from plboost.io.sources import arrow_types
 from plboost.io.sources.base import Request, refused_when_read
+from plboost.io.sources.footers import ColumnarFormat, Footer, scan_files
 from plboost.io.sources.listing import for_each
 from plboost.io.sources.loose import LooseFiles, in_order
-from plboost.io.sources.partitions import folder_names, is_partition
+from plboost.io.sources.partitions import folder_names, is_partition, parse_folder_values
 from plboost.io.storage.failures import attempting
-from plboost.io.storage.locations import text_options
 from plboost.io.widening import common_dtype
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class ColumnarFiles(LooseFiles):
-    format: Literal["parquet", "ipc"]
+    format: ColumnarFormat
 
     def scan_file(self, file: str) -> pl.LazyFrame:
-        return self._scan([file], hive_partitioning=False)
+        return Footer(file, self.format, self.options).scan()
 
-    def _scan(self, files: list[str], **settings: Any) -> pl.LazyFrame:
-        scan = pl.scan_parquet if self.format == "parquet" else pl.scan_ipc
-        return scan(files, glob=False, storage_options=text_options(self.options), **settings)
+    def stored_dtypes(self, file: str) -> Mapping[str, pl.DataType]:
+        return self._footer(file).schema
+
+    def _footer(self, file: str) -> Footer:
+        footer = Footer(file, self.format, self.options)
+        with attempting(f"read {file}", self.options):
+            _ = footer.schema
+        return footer
+
+    @cached_property
+    def footers(self) -> list[Footer]:
+        return for_each(self._footer, self.files)
 
     @cached_property
     def schemas(self) -> list[pl.Schema]:
         """Each file's own columns."""
+        return [footer.schema for footer in self.footers]
 
-        def schema(file: str) -> pl.Schema:
-            with attempting(f"read {file}", self.options):
-                return self._with_spark_timestamps(file, self.scan_file(file).collect_schema())
+    def saved_index(self) -> list[str]:
+        return [name for footer in self.footers for name in arrow_types.saved_index(footer.arrow)]
 
-        return for_each(schema, self.files)
-
-    def stored_dtypes(self, file: str) -> Mapping[str, pl.DataType]:
-        with attempting(f"read {file}", self.options):
-            return self.scan_file(file).collect_schema()
-
-    def _with_spark_timestamps(self, file: str, schema: pl.Schema) -> pl.Schema:
-        """Spark's INT96 holds microseconds. Read as nanoseconds, 9999-12-31 would become a day in 2262."""
-        suspects = [name for name, dtype in schema.items() if dtype == pl.Datetime("ns")]
-        if suspects and self.format == "parquet":
-            footer = pl.read_parquet_metadata(file, storage_options=text_options(self.options))
-            if "org.apache.spark.version" in footer:
-                schema.update(dict.fromkeys(suspects, pl.Datetime("us")))
-        return schema
+    def categories(self, rows: pl.LazyFrame) -> list[pl.Expr]:
+        ordered: dict[str, list[Footer]] = {}
+        for footer in self.footers:
+            for field in filter(arrow_types.is_dictionary, footer.arrow):
+                is_ordered = field.type.ordered and footer.schema[field.name] != pl.Enum
+                ordered.setdefault(field.name, []).extend([footer] * is_ordered)
+        return [
+            arrow_types.as_category(
+                rows, name, bool(footers), arrow_types.merged_levels(each.levels(name) for each in footers)
+            )
+            for name, footers in ordered.items()
+        ]
 
     def read(self, request: Request) -> pl.LazyFrame:
         # Where a file stores a partition column too, the file knows its type.
@@ -101,37 +109,54 @@ class ColumnarFiles(LooseFiles):
 
     def _layout(
         self, index: int, schema: Mapping[str, pl.DataType]
-    ) -> tuple[dict[str, pl.DataType], list[str]]:
+    ) -> tuple[dict[str, pl.DataType], list[str], int | None]:
         """Neighbouring files of one layout share a scan: Polars plans thousands of scans very slowly."""
         as_scanned = {
             name: schema[name] if self.format == "parquet" and _scan_widens(dtype, schema[name]) else dtype
             for name, dtype in self.schemas[index].items()
         }
         keys = [name.split("=")[0] for name in folder_names(self.files[index]) if is_partition(name)]
-        return as_scanned, keys
+        return as_scanned, keys, index if self.footers[index].needs_pyarrow else None
 
     def _scan_run(
         self, run: list[int], from_folders: list[str], schema: Mapping[str, pl.DataType]
     ) -> pl.LazyFrame:
-        stored, keys = self._layout(run[0], schema)
+        stored, keys, alone = self._layout(run[0], schema)
+        if alone is not None:
+            values = {key: pl.Series([self.partitions[alone][key]], dtype=pl.String) for key in from_folders}
+            parsed = {key: parse_folder_values(cell, schema[key]).first() for key, cell in values.items()}
+            return (
+                self.footers[alone]
+                .scan()
+                .with_columns(pl.lit(value, schema[key]).alias(key) for key, value in parsed.items())
+            )
         settings: dict[str, Any] = {"hive_partitioning": bool(from_folders)}
         if self.format == "parquet":
-            casts = pl.ScanCastOptions(
-                integer_cast=["upcast", "allow-float"],
-                float_cast="upcast",
-                datetime_cast="nanosecond-downcast",
-            )
-            settings |= {"schema": stored, "cast_options": casts}
+            settings |= {"schema": stored, "cast_options": widening_casts()}
         files = [self.files[index] for index in run]
         if not from_folders:
-            return self._scan(files, **settings)
+            return scan_files(files, self.format, self.options, **settings)
         # Polars makes a column of every key=value in a path, and skips files by it when filtering.
         names = [unquote(key) for key in keys]
         for name in names:
             if names.count(name) > 1 or (name in stored and name not in self.partitions[run[0]]):
                 raise PlboostError(f"A folder {name}=... above {files[0]} clashes with the column {name!r}.")
         settings["hive_schema"] = {name: schema.get(name, pl.String()) for name in names}
-        return self._scan(files, **settings).select(map(column, [*stored, *from_folders]))
+        return scan_files(files, self.format, self.options, **settings).select(
+            map(column, [*stored, *from_folders])
+        )
+
+
+def widening_casts() -> pl.ScanCastOptions:
+    """What a scan may do to a file's values to give them the type that it was told."""
+    return pl.ScanCastOptions(
+        integer_cast=["upcast", "allow-float"],
+        float_cast="upcast",
+        datetime_cast=["nanosecond-downcast", "millisecond-upcast", "convert-timezone"],
+        missing_struct_fields="insert",
+        extra_struct_fields="ignore",
+        categorical_to_string="allow",
+    )
 
 
 def _scan_widens(stored: pl.DataType, wanted: pl.DataType) -> bool:

@@ -15,7 +15,8 @@ from plboost.io.sources.cells import CellFormat, infer_dtypes, parse_cells, wide
 from plboost.io.sources.listing import for_each
 from plboost.io.sources.loose import LooseFiles, in_order
 from plboost.io.storage.failures import FAILURES
-from plboost.io.storage.locations import suffix, text_options
+from plboost.io.storage.locations import suffix
+from plboost.io.storage.logins import polars_login
 
 _FILE = "plboost: the file of this row"
 _SEPARATORS = ",;\t|"
@@ -58,7 +59,7 @@ class CsvFiles(LooseFiles):
             infer_schema=False,
             glob=False,
             include_file_paths=path_column,
-            storage_options=text_options(self.options),
+            **polars_login(self.options),
         )
 
     @cached_property

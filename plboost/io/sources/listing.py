@@ -18,6 +18,7 @@ from plboost.io.storage.locations import (
     is_remote,
     suffix,
 )
+from plboost.io.storage.locations import is_web as is_web
 
 FileFormat: TypeAlias = Literal["parquet", "ipc", "csv"]
 T = TypeVar("T")
@@ -28,6 +29,7 @@ FORMATS: dict[str, FileFormat] = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), "csv"),
 }
 _WILDCARD = re.compile(r"[*?[]")
+_BOOKKEEPING = re.compile(r"(^|/)(\.|_[^/=]*(/|$))|(\.crc|_\$folder\$)$")
 _REQUESTS_AT_ONCE = 16
 
 
@@ -37,10 +39,6 @@ def for_each(function: Callable[[str], T], locations: Sequence[str]) -> list[T]:
         return [function(location) for location in locations]
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
         return list(pool.map(function, locations))
-
-
-def is_web(location: str) -> bool:
-    return location.startswith(("http://", "https://"))
 
 
 def is_pattern(location: str) -> bool:
@@ -78,9 +76,7 @@ def _steps_match(pattern: list[str], steps: list[str]) -> bool:
 
 def is_bookkeeping(relative: str) -> bool:
     """`_SUCCESS`, checksums, `_temporary` and the like. `_day=1` is a partition all the same."""
-    return relative.endswith((".crc", "_$folder$")) or any(
-        step.startswith(".") or (step.startswith("_") and "=" not in step) for step in relative.split("/")
-    )
+    return _BOOKKEEPING.search(relative) is not None
 
 
 def expand(location: str, options: StorageOptions) -> list[str]:
@@ -124,7 +120,8 @@ def file_format(path: str) -> FileFormat | None:
 def common_format(files: Sequence[str]) -> FileFormat:
     """The one format of all the files. Skipping the odd one out could lose rows silently."""
     first = file_format(files[0])
-    for path in files:
+    endings = {tuple(path.rpartition("/")[2].split(".")[1:][-2:]): path for path in reversed(files)}
+    for path in endings.values():
         found = file_format(path)
         if found is None:
             raise PlboostError(

@@ -11,11 +11,13 @@ from plboost.io.sources import listing, tables
 from plboost.io.sources.base import Dataset, Dtypes, Source
 from plboost.io.sources.columnar import ColumnarFiles
 from plboost.io.sources.csv import CsvFiles, CsvFormat
+from plboost.io.sources.delta import pin_delta
 from plboost.io.sources.frames import pin_frame
+from plboost.io.sources.iceberg import pin_iceberg
 from plboost.io.sources.loose import refuse_table_files
 from plboost.io.sources.partitions import partition_values
 from plboost.io.storage.failures import attempting
-from plboost.io.storage.locations import StorageOptions, locate, text_options
+from plboost.io.storage.locations import StorageOptions, locate
 from plboost.runtime.forks import refuse_if_forked
 
 InputFormat = Literal["parquet", "ipc", "csv", "delta", "iceberg"]
@@ -54,7 +56,7 @@ def scan(
     if format is not None and format not in get_args(InputFormat):
         raise PlboostError(f"Unknown input format {format!r}. {suggest(format, get_args(InputFormat))}")
     csv = CsvFormat(decimal_comma, date_format, separator, skip_rows, _each(null_values), _each(text_columns))
-    dataset = _pin(path, format, version, csv, text_options(storage_options))
+    dataset = _pin(path, format, version, csv, storage_options or None)
     if where is None:  # Otherwise only the files that it keeps are looked at.
         refuse_table_files(Source(dataset).name, dataset.files, dataset.options)
     if version is not None and dataset.version is None:
@@ -65,17 +67,29 @@ def scan(
 
 
 def open_source(
-    data: Any, *, storage_options: StorageOptions = None, dtypes: Dtypes = None, names: Iterable[object] = ()
+    data: Any,
+    *,
+    storage_options: StorageOptions = None,
+    dtypes: Dtypes = None,
+    names: Iterable[object] = (),
+    numbers: Iterable[object] = (),
 ) -> Source:
     """Pin `data`. `dtypes` is None for fitting, and otherwise the types of the columns that a model needs.
 
     A CSV header may spell those columns, and any others in `names`, in another letter case.
+    Those in `numbers` keep their stored numbers, even if pandas made categories of them.
     """
     refuse_if_forked()
     source = data if isinstance(data, Source) else scan(data, storage_options=storage_options)
-    if more := [name for name in names if isinstance(name, str) and name not in source.names]:
-        source = replace(source, names=(*source.names, *more))
+    names = tuple(dict.fromkeys([*source.names, *_texts(names)]))
+    numbers = tuple(dict.fromkeys([*source.numbers, *_texts(numbers)]))
+    if (names, numbers) != (source.names, source.numbers):
+        source = replace(source, names=names, numbers=numbers)
     return source if dtypes is None else replace(source, dtypes=dict(dtypes))
+
+
+def _texts(options: Iterable[object]) -> list[str]:
+    return [option for option in options if isinstance(option, str)]
 
 
 def _each(values: str | Sequence[str]) -> tuple[str, ...]:
@@ -92,9 +106,9 @@ def _pin(
             return _pin_paths(name, [locate(path) for path in paths], format, version, csv, options)
     with attempting(f"read the {type(data).__name__}", options):
         if tables.is_delta_table(data):
-            return tables.pin_delta(data, version, options)
+            return pin_delta(data, version, options)
         if tables.is_iceberg_table(data):
-            return tables.pin_iceberg(data, version, options)
+            return pin_iceberg(data, version, options)
         return pin_frame(data)
 
 
@@ -109,9 +123,9 @@ def _pin_paths(
     first = locations[0]
     kind = tables.kind_of(first, options) if len(locations) == 1 else None
     if kind == "delta" and format in (None, "delta"):
-        return tables.pin_delta(first, version, options)
+        return pin_delta(first, version, options)
     if kind == "iceberg" and format in (None, "iceberg"):
-        return tables.pin_iceberg(first, version, options)
+        return pin_iceberg(first, version, options)
     if format == "delta" or format == "iceberg":
         raise PlboostError(f"There is no {format.title()} table at {name}.")
 

@@ -7,7 +7,7 @@ import polars.selectors as cs
 
 from plboost.io.sources.plans import Step, varying_function
 
-_NAMES = {"GroupBy": "GROUP BY", "Distinct": "UNIQUE", "MergeSorted": "MERGE SORTED"}
+_NAMES = {"GroupBy": "GROUP BY", "Distinct": "UNIQUE", "MergeSorted": "MERGE SORTED", "Scan": "UNION"}
 
 
 @dataclass(frozen=True)

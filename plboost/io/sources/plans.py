@@ -53,6 +53,11 @@ def last_step(query: pl.LazyFrame) -> Step:
     except pl.exceptions.ComputeError:
         if not found:
             raise
+    # Polars has turned a union of scans into one scan by now, and no longer says that it is unordered.
+    if "UNION[maintain_order: false]" in query.explain(optimized=False):
+        for step in found[0].walk():
+            if step.kind == "Scan" and len(step.files) > 1:
+                step.follows = None
     return found[0]
 
 

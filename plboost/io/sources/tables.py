@@ -1,17 +1,14 @@
-"""Delta and Iceberg tables, each pinned to one version."""
+"""How Delta and Iceberg tables and their versions are named, for sources and destinations alike."""
 
 import sys
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
-import polars as pl
-
 from plboost.errors import PlboostError, import_extra
-from plboost.io.sources.base import Framed
 from plboost.io.sources.listing import is_pattern, is_web, table_kind
-from plboost.io.storage.files import read_bytes
-from plboost.io.storage.locations import StorageOptions, is_file, locate, text_options
+from plboost.io.storage.locations import StorageOptions, is_file, locate
+from plboost.io.storage.logins import PROVIDER, delta_options, text_options
 
 Version: TypeAlias = int | str | datetime | None
 
@@ -25,6 +22,7 @@ _ICEBERG_PROPERTIES = {
     "azure_storage_account_key": "adls.account-key",
     "azure_storage_sas_token": "adls.sas-token",
     "endpoint": "s3.endpoint",
+    "endpoint_url_s3": "s3.endpoint",
     "endpoint_url": "s3.endpoint",
 }
 
@@ -46,39 +44,20 @@ def kind_of(table: Any, options: StorageOptions) -> str | None:
     location = locate(table)
     if location.startswith(CATALOG_SCHEME) or location.endswith(".metadata.json"):
         return "iceberg"
-    return None if is_web(location) or is_pattern(location) else table_kind(location, options)
+    # Whoever may read one file need not be allowed to list what lies below its name.
+    if is_web(location) or is_pattern(location) or is_file(location, options):
+        return None
+    return table_kind(location, options)
 
 
-def delta_address(table: Any, options: StorageOptions) -> tuple[str, dict[str, str] | None]:
+def delta_address(table: Any, options: StorageOptions) -> tuple[str, StorageOptions]:
     """The location and storage options of a `DeltaTable` or of a path."""
     if not is_delta_table(table):
-        return locate(table), text_options(options)
-    return locate(table.table_uri), text_options({**(table._storage_options or {}), **(options or {})})
+        return locate(table), options
+    return locate(table.table_uri), {**(table._storage_options or {}), **(options or {})} or None
 
 
-def pin_delta(table: Any, version: Version, options: StorageOptions) -> Framed:
-    location, options = delta_address(table, options)
-    if version is None and is_delta_table(table):
-        version = table.version()
-    wanted = _number_or_time(version)
-    # A private copy, since a `DeltaTable` moves on to each version that is written through it.
-    pinned = import_extra("deltalake", "delta").DeltaTable(location, storage_options=options)
-    if isinstance(wanted, int) and not 0 <= wanted <= pinned.version():
-        raise PlboostError(f"{location} has no version {wanted}. Its newest is {pinned.version()}.")
-    if wanted is not None:
-        pinned.load_as_version(wanted)
-    # Asked for a time before the first commit, deltalake gives the first commit.
-    if isinstance(wanted, datetime) and _first_commit_ms(pinned) > wanted.timestamp() * 1000:
-        raise PlboostError(f"{location} has no version as old as {wanted}.")
-    frame = pl.scan_delta(pinned, version=pinned.version())
-    return Framed(name=location, options=options, roots=(location,), frame=frame, version=pinned.version())
-
-
-def _first_commit_ms(table: Any) -> int:
-    return min((commit.get("timestamp", 0) for commit in table.history()), default=0)
-
-
-def _number_or_time(version: Version) -> int | datetime | None:
+def number_or_time(version: Version) -> int | datetime | None:
     if isinstance(version, str):
         try:
             version = int(version) if version.isdecimal() else datetime.fromisoformat(version)
@@ -95,9 +74,12 @@ def _number_or_time(version: Version) -> int | datetime | None:
 
 def iceberg_properties(options: StorageOptions) -> dict[str, str]:
     """Storage options under PyIceberg's names. Its own names pass through."""
+    given = text_options(options) or {}
+    if {"aws_profile", "profile", PROVIDER} & set(options or ()):  # Logins that PyIceberg cannot take.
+        given |= delta_options("s3://", options) or {}
     return {
         _ICEBERG_PROPERTIES.get(name.lower().removeprefix("aws_"), name): value
-        for name, value in (text_options(options) or {}).items()
+        for name, value in given.items()
     }
 
 
@@ -118,54 +100,3 @@ def open_catalog(address: str, options: StorageOptions) -> tuple[Any, str]:
     return import_extra("pyiceberg.catalog", "iceberg").load_catalog(
         catalog, **iceberg_properties(options)
     ), name
-
-
-def _load_iceberg(location: str, options: StorageOptions) -> Any:
-    if location.startswith(CATALOG_SCHEME):
-        catalog, name = open_catalog(location, options)
-        return catalog.load_table(name)
-    static = import_extra("pyiceberg.table", "iceberg").StaticTable
-    if not location.endswith(".metadata.json"):
-        hint = f"{location}/metadata/version-hint.text"
-        if not is_file(hint, options):
-            # The newest metadata file may belong to a commit that failed.
-            raise PlboostError(
-                f"{location} is an Iceberg table, and only its catalog knows the current version. Give "
-                "iceberg://CATALOG/NAMESPACE.TABLE, a PyIceberg table, or one of its .metadata.json files."
-            )
-        stem = read_bytes(hint, options).decode().strip().removesuffix(".metadata.json")
-        location = f"{location}/metadata/{'v' * stem.isdecimal()}{stem}.metadata.json"
-    return static.from_metadata(location, iceberg_properties(options))
-
-
-def pin_iceberg(table: Any, version: Version, options: StorageOptions) -> Framed:
-    name = table if isinstance(table, str) else ".".join(table.name())
-    if isinstance(table, str):
-        table = _load_iceberg(table, options)
-    snapshot = table.current_snapshot() if version is None else _find_snapshot(table, version)
-    if snapshot is None and version is not None:
-        raise PlboostError(f"{name} has no snapshot for the version {version}.")
-    # Metadata files never change, so a table made from one is pinned, with its current schema.
-    pinned = import_extra("pyiceberg.table", "iceberg").Table(
-        table.name(), table.metadata, table.metadata_location, table.io, table.catalog, table.config
-    )
-    snapshot_id = snapshot and snapshot.snapshot_id
-    frame = pl.scan_iceberg(
-        pinned, snapshot_id=None if version is None else snapshot_id, storage_options=text_options(options)
-    )
-    return Framed(
-        name=name,
-        options={**table.io.properties, **(options or {})},
-        roots=(locate(table.location()),),
-        frame=frame,
-        version=snapshot_id,
-    )
-
-
-def _find_snapshot(table: Any, version: Version) -> Any:
-    if isinstance(version, str) and (named := table.snapshot_by_name(version)):
-        return named
-    wanted = _number_or_time(version)
-    if isinstance(wanted, datetime):
-        return table.snapshot_as_of_timestamp(int(wanted.timestamp() * 1000))
-    return table.snapshot_by_id(wanted)

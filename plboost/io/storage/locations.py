@@ -3,24 +3,29 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from plboost.errors import PlboostError, import_extra
+from plboost.errors import PlboostError
+from plboost.io.storage.logins import StorageOptions as StorageOptions
+from plboost.io.storage.logins import store_for
+from plboost.io.storage.logins import text_options as text_options
 
 PathLike: TypeAlias = str | os.PathLike[str]
-StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
-# Polars takes these among its storage options; obstore wants them apart.
-_CLIENT_OPTIONS = {"allow_http", "allow_invalid_certificates", "connect_timeout", "proxy_url", "timeout"}
+_FILE_NAME = re.compile(r"(^|/)[^/=]*\.[A-Za-z]+$")
 
 
 def is_remote(location: str) -> bool:
     return _URL.match(location) is not None
+
+
+def is_web(location: str) -> bool:
+    return location.startswith(("http://", "https://"))
 
 
 def locate(path: PathLike) -> str:
@@ -57,33 +62,10 @@ def folders_above(location: str) -> list[str]:
     return ["/".join(steps[:end]) for end in range(len(steps) - 1, 2, -1)]
 
 
-def text_options(options: StorageOptions) -> dict[str, str] | None:
-    """Storage options as the strings that Polars and deltalake both accept."""
-    if not options:
-        return None
-    return {
-        key: str(value).lower() if isinstance(value, bool) else str(value)
-        for key, value in options.items()
-        if value is not None
-    }
-
-
 def open_store(url: str, options: StorageOptions) -> tuple[Any, str]:
     """The obstore client for a URL's bucket, and the URL's key in it."""
     scheme, _, bucket, *key = url.split("/", 3)
-    config = {name.lower(): value for name, value in (text_options(options) or {}).items()}
-    client = {
-        name.removeprefix("aws_"): config.pop(name)
-        for name in list(config)
-        if name.removeprefix("aws_") in _CLIENT_OPTIONS
-    }
-    if any("endpoint" in name and value.startswith("http://") for name, value in config.items()):
-        client.setdefault("allow_http", "true")
-    retries = {"max_retries": int(config.pop("max_retries"))} if "max_retries" in config else None
-    store = import_extra("obstore", "cloud").store.from_url(
-        f"{scheme}//{bucket}", config=config or None, client_options=client or None, retry_config=retries
-    )
-    return store, "".join(key)
+    return store_for(f"{scheme}//{bucket}", options), "".join(key)
 
 
 def is_file(location: str, options: StorageOptions) -> bool:
@@ -99,19 +81,35 @@ def is_file(location: str, options: StorageOptions) -> bool:
 def files_under(folder: str, options: StorageOptions) -> Iterator[str]:
     """Every file below a folder, as a relative path with forward slashes, in no set order."""
     if is_remote(folder):
-        store, key = open_store(folder, options)
-        for page in store.list(key or None):
-            # Some tools mark a folder with an empty object.
-            found = (item["path"] for item in page if item["size"] or suffix(item["path"]))
-            yield from (path[len(key) :].lstrip("/") for path in found if path != key)
+        yield from _objects_under(folder, options)
     elif os.path.isdir(folder):
-        for parent, _, names in os.walk(folder, onerror=_raise, followlinks=True):
-            yield from (Path(parent, name).relative_to(folder).as_posix() for name in names)
+        yield from _walk(folder, "")
 
 
-def _raise(error: OSError) -> None:
-    """Stops `os.walk` from skipping a folder that it cannot list, which would lose rows silently."""
-    raise error
+def _walk(folder: str, prefix: str) -> Iterator[str]:
+    """Unlike `os.walk`, this fails on a folder that it cannot list, where skipping it would lose rows."""
+    with os.scandir(folder) as listed:
+        entries = list(listed)
+    for entry in entries:
+        if entry.is_dir():
+            yield from _walk(entry.path, f"{prefix}{entry.name}/")
+        else:
+            yield prefix + entry.name
+
+
+def _objects_under(folder: str, options: StorageOptions) -> Iterator[str]:
+    """Some tools mark a folder with an empty object, and a listing drops the slash that ends its name."""
+    store, key = open_store(folder, options)
+    empty, folders = [], set()
+    for page in store.list(key or None):
+        for item in page:
+            path = item["path"][len(key) :].lstrip("/")
+            folders.update(path[: slash.start()] for slash in re.finditer("/", path))
+            if not item["size"]:
+                empty.append(path)
+            elif path:
+                yield path
+    yield from (path for path in empty if path not in folders and _FILE_NAME.search(path))
 
 
 def remove_folder(folder: str, options: StorageOptions) -> None:

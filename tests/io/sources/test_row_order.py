@@ -41,6 +41,7 @@ UNFIXED = [
     ("GROUP BY", lambda rows: regional(rows, maintain_order="right")),
     ("GROUP BY", lambda rows: rows.sql("SELECT region, avg(age) AS age FROM self GROUP BY region")),
     ("UNIQUE", lambda rows: rows.unique("id")),
+    ("UNION", lambda rows: pl.union([rows, rows])),
     ("UNION", lambda rows: pl.union([rows, rows.head(5)])),
     ("SORT", lambda rows: rows.sort("region")),
     ("SORT", lambda rows: joined(rows).sort("region", maintain_order=True).with_columns(z=1)),

@@ -107,5 +107,5 @@ def test_only_tables_have_versions():
 )
 def test_a_missing_extra_gives_its_install_command(monkeypatch, delta, module, extra, path):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(PlboostError, match=rf"pip install 'plboost\[{extra}\]'"):
+    with pytest.raises(PlboostError, match=rf"pip install '\.\[{extra}\]'"):
         open_source(path or delta)
