@@ -90,8 +90,8 @@ class Fold:
             values = np.where(leaves.hessian == 0, 0.0, values) * (
                 leaves.hessian / (leaves.hessian + settings.l2_regularization)
             )
-        if loss.max_step is not None:
-            values = values.clip(-loss.max_step, loss.max_step)
+        if loss.step_limit is not None:
+            values = values.clip(-loss.step_limit, loss.step_limit)
         values = (values * settings.learning_rate).reshape(-1, len(tree.nodes))
         self._require_finite(values.sum(), "leaf value")
         if self._is_constrained:

@@ -11,13 +11,13 @@ import polars as pl
 
 from plboost.errors import PlboostError
 from plboost.runtime.arrays import Floats
+from plboost.runtime.unstable import UNOPTIMISED
 
 TARGET, RAW, RESIDUAL, WEIGHT = "target", "raw", "residual", "weight"
 GRADIENT, HESSIAN = "gradient", "hessian"  # both times the weight
 LEAF, VALUE = "leaf", "value"  # the second holds whatever a quantile is taken of
 
 _EXP_OF_RAW_TIMES = "exp of raw times "
-_UNOPTIMISED = pl.QueryOptFlags.none()
 
 
 class _Raw(pl.Expr):
@@ -77,7 +77,7 @@ def frame_of(columns: list[pl.Series]) -> pl.DataFrame:
 
 def collect(query: pl.LazyFrame) -> pl.DataFrame:
     """Run a small, hand-planned query. Unlike streaming, the in-memory engine adds in a fixed order."""
-    return query.collect(engine="in-memory", optimizations=_UNOPTIMISED)
+    return query.collect(engine="in-memory", optimizations=UNOPTIMISED)
 
 
 def times_weight(values: pl.Expr | None, weighted: bool) -> pl.Expr:
