@@ -4,6 +4,7 @@ from plboost.errors import PlboostError
 from plboost.evaluation.cross_validation import CrossValidation, cross_validate
 from plboost.evaluation.metrics import Metric
 from plboost.fitting import fit
+from plboost.importing import from_lightgbm, from_xgboost
 from plboost.io.sources import Source, scan
 from plboost.jobs.checks import Checks
 from plboost.jobs.report import CheckError, ScoreReport
@@ -41,6 +42,8 @@ __all__ = [
     "__version__",
     "cross_validate",
     "fit",
+    "from_lightgbm",
+    "from_xgboost",
     "load",
     "scan",
 ]

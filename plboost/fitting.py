@@ -150,7 +150,10 @@ def fit(
 
     columns = [arguments[role] for role in ("features", "weight", "offset", "exposure", "group", "time")]
     named = [target, *columns, *(columns[0] if isinstance(columns[0], list | tuple) else ())]
-    source = open_source(data, storage_options=storage_options, names=named)
+    has_classes = chosen is None or chosen.link == "softmax"
+    numbers = [*columns[1:4], None if has_classes else target]
+    dtypes = None if booster is None else booster.dtypes
+    source = open_source(data, storage_options=storage_options, dtypes=dtypes, names=named, numbers=numbers)
     with source.reading():
         schema = source.frame.collect_schema()
         roles = Roles.resolve(schema, target, *columns, not_features=source.index_columns)

@@ -1,6 +1,6 @@
 """The fitted model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,6 +27,7 @@ from plboost.losses.base import Loss
 from plboost.losses.catalogue import rebuild_loss
 from plboost.losses.outputs import PREDICTION, Classes, Output, Quantiles
 from plboost.record import Record
+from plboost.scoring.one_row import one_row
 from plboost.scoring.reading import scoring_batches
 from plboost.scoring.scorer import Scorer
 from plboost.trees import model_file
@@ -47,12 +48,12 @@ class Model:
     booster: Booster
     record: Record
 
-    def __getstate__(self) -> bytes:
+    def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the model file's content, and so outlives any change to the classes behind it."""
-        return model_file.to_json(self.booster, self.record)
+        return model_file.to_document(self.booster, self.record)
 
-    def __setstate__(self, content: bytes) -> None:
-        vars(self).update(vars(Model(*model_file.from_json(content, "The pickled model"))))
+    def __setstate__(self, content: dict[str, Any]) -> None:
+        vars(self).update(vars(Model(*model_file.from_document(content, "The pickled model"))))
 
     def __repr__(self) -> str:
         return summary_text(self.booster, self.record)
@@ -153,7 +154,7 @@ class Model:
         if native:
             from plboost.convert.native import native_expr
 
-            return native_expr(self.booster)
+            return native_expr(self.booster, output)
         return self.scorer.expr(output)
 
     def predict(
@@ -173,6 +174,7 @@ class Model:
             storage_options: Settings and credentials for an object store.
         """
         scorer = self.scorer if n_trees is None else self.truncate(n_trees).scorer
+        data = one_row(self.booster, data) if isinstance(data, Mapping) else data
         if isinstance(data, pl.DataFrame):
             return scorer.predict(data, output)
         nothing = pl.Series(PREDICTION, dtype=self.booster.outputs.dtype(output))
@@ -258,11 +260,30 @@ class Model:
         """
         return drift(self.scorer, self.record.profile, data, by, storage_options)
 
-    def to_sql(self, dialect: "Dialect") -> str:
-        """One SQL expression for the prediction, in "duckdb", "spark" or "postgres"."""
+    def to_sql(self, dialect: "Dialect", *, output: Output = "prediction") -> str:
+        """One SQL expression of the model's columns, up to 50 MB. For a struct it gives an array.
+
+        Args:
+            dialect: "duckdb", "spark" or "postgres".
+            output: As for `expr`.
+        """
         from plboost.convert.sql import to_sql
 
-        return to_sql(self.booster, dialect)
+        return to_sql(self.booster, dialect, output)
+
+    def to_onnx(
+        self, path: PathLike, *, output: Output = "prediction", storage_options: StorageOptions = None
+    ) -> None:
+        """Write an ONNX file of standard operators, with an input for each column and the output "prediction".
+
+        Args:
+            path: The file, which is replaced atomically.
+            output: As for `expr`. Where that gives a struct, the output has a column for each field.
+            storage_options: Settings and credentials for an object store.
+        """
+        from plboost.convert.onnx_model import to_onnx
+
+        write_bytes(path, to_onnx(self.booster, output, self.fingerprint), storage_options)
 
     def evaluate(
         self,
@@ -314,6 +335,7 @@ class Model:
         the log of the exposure, and the time column the trend. For a quantile set, or three classes or more, each
         column is a struct with a field for each, unless `quantile` or `label` picks one.
         """
+        data = one_row(self.booster, data) if isinstance(data, Mapping) else data
         nothing = self._explainer.schema(quantile, label).to_frame()
         frames = (
             [data] if isinstance(data, pl.DataFrame) else scoring_batches(self.scorer, data, storage_options)

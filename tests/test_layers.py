@@ -18,7 +18,7 @@ LAYERS = [
     "training jobs explain",
     "cluster",
     "model",
-    "fitting",
+    "fitting importing",
     "evaluation.cross_validation sklearn spark mlflow",
     "__init__",
     "cli",

@@ -89,12 +89,8 @@ class Booster:
 
     def first(self, n_trees: int) -> "Booster":
         """The model as it stood after this many rounds."""
-        wanted, kept = [n_trees] * len(self.starts), []
+        wanted, kept = np.full(len(self.starts), n_trees), []
         for ensemble in self.ensembles:
-            kept.append(ensemble.first(wanted[ensemble.output]))
-            wanted[ensemble.output] -= len(kept[-1])
+            kept.append(ensemble.first(int(wanted[ensemble.output])))
+            wanted[ensemble.outputs] -= len(kept[-1])
         return replace(self, ensembles=tuple(kept))
-
-    def response(self, raw: list[pl.Expr]) -> pl.Expr:
-        """BRIDGE"""
-        return self.outputs.response(raw)
