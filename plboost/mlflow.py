@@ -15,6 +15,7 @@ import pyarrow as pa
 from plboost.convert.lists import lists_as_arrays
 from plboost.data.schema import Feature
 from plboost.errors import PlboostError, import_extra
+from plboost.io.sources.frames import from_pandas
 from plboost.io.storage.failures import without_secrets
 from plboost.losses.outputs import PREDICTION, Output
 from plboost.model import Model, load
@@ -24,7 +25,13 @@ mlflow = import_extra("mlflow", "mlflow")
 pd = import_extra("pandas", "mlflow")
 
 _FLAVOR, _FILE = "plboost", "model.json"
-_TYPES = {"boolean": "boolean", "integer": "long", "float": "double", "category": "string"}
+_OUTPUT_TYPES: dict[object, str] = {pl.Float64(): "double", pl.Boolean(): "boolean", pl.String(): "string"}
+_INPUT_TYPES: dict[object, str] = {
+    pl.Float64(): "double",
+    pl.Boolean(): "boolean",
+    pl.Date(): "datetime",
+    pl.Datetime("us"): "datetime",
+}
 _NEEDED_TO_SCORE = ("polars", "pyarrow", "numpy", "numba", "tqdm", "filelock", "pandas")
 _LONGEST_PARAMETER = 6000  # MLflow's limit
 
@@ -50,7 +57,8 @@ def log_model(model: Model, name: str = "model", *, output: Output = "prediction
     if "conda_env" not in more:
         pinned = [f"{package}=={importlib.metadata.version(package)}" for package in _NEEDED_TO_SCORE]
         settings["pip_requirements"] = pinned + list(more.pop("extra_pip_requirements", None) or ())
-    about = {"version": __version__, "fingerprint": model.fingerprint, "output": output}
+    about: dict[str, Any] = {"version": __version__, "fingerprint": model.fingerprint, "output": output}
+    about["columns"] = {column: str(dtype) for column, dtype in model.booster.dtypes.items()}
     options = {option: str(value) for option, value in model.options.items()}
     settings |= more | {
         "metadata": (more.get("metadata") or {}) | {_FLAVOR: about},
@@ -99,20 +107,17 @@ def _log_history(model: Model, run_id: str, model_id: str) -> None:
 def _signature(model: Model, output: Output) -> Any:
     booster, types = model.booster, mlflow.types.schema
 
-    def column(feature: Feature) -> Any:
-        if feature.type in ("date", "datetime") and feature.time_zone is None:
-            return types.ColSpec("datetime", feature.name)
-        # Only an optional integer may have missing values. MLflow has no zones, times of day or durations.
-        return types.ColSpec(
-            _TYPES.get(feature.type, types.AnyType()), feature.name, feature.type != "integer"
-        )
+    def column(name: str) -> Any:
+        # MLflow refuses what does not fit a type exactly, and has none for an integer that may be missing, a
+        # pandas category, a zone or a duration. Those are left for the model to check.
+        dtype = features[name].dtype if name in features else None
+        return types.ColSpec(_INPUT_TYPES.get(dtype, types.AnyType()), name)
 
-    offsets = (Feature(name, "float") for name in booster.dtypes if name not in model.features)
-    dtype = booster.outputs.dtype(output)
+    features, dtype = {feature.name: feature for feature in booster.features}, booster.outputs.dtype(output)
     fields = dtype.to_schema() if isinstance(dtype, pl.Struct) else {PREDICTION: dtype}
     return mlflow.models.ModelSignature(
-        types.Schema(list(map(column, [*booster.features, *offsets]))),
-        types.Schema([types.ColSpec(_TYPES[Feature.of(*field).type], field[0]) for field in fields.items()]),
+        types.Schema(list(map(column, booster.dtypes))),
+        types.Schema([types.ColSpec(_OUTPUT_TYPES[kind], name) for name, kind in fields.items()]),
     )
 
 
@@ -127,13 +132,13 @@ class _Pyfunc:
         booster = self._model.booster
         features = {feature.name: feature for feature in booster.features}
         read = {name: _parsed(rows[name], features.get(name)) for name in booster.dtypes if name in rows}
-        frame = lists_as_arrays(booster, pl.DataFrame(read))
+        frame = lists_as_arrays(booster, from_pandas(pd.DataFrame(read), scoring=True))
         predictions = self._model.predict(frame, output=self._output)
         columns = predictions.struct.unnest() if predictions.dtype == pl.Struct else predictions
         return columns.to_pandas().set_axis(rows.index)
 
 
-def _parsed(values: Any, feature: Feature | None) -> pl.Series:
+def _parsed(values: Any, feature: Feature | None) -> Any:
     """A request in JSON spells times in ISO 8601."""
     if feature is not None and pd.api.types.infer_dtype(values) == "string":
         if feature.type == "datetime":
@@ -142,9 +147,12 @@ def _parsed(values: Any, feature: Feature | None) -> pl.Series:
             values = pd.to_timedelta(values)
         elif feature.type == "time":
             values = values.map(datetime.time.fromisoformat, na_action="ignore")
-    if isinstance(values.dtype, pd.DatetimeTZDtype):
-        values = values.dt.tz_convert("UTC")  # Polars knows no fixed offsets
-    return pl.Series(pa.array(values, from_pandas=True))
+    # Polars would take a column of nothing but None for one of Python objects.
+    return (
+        pd.Series(pa.nulls(len(values)), values.index, pd.ArrowDtype(pa.null()))
+        if values.isna().all()
+        else values
+    )
 
 
 def _load_pyfunc(path: str, model_config: dict[str, Any]) -> _Pyfunc:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from plboost.convert.lists import lists_as_arrays
 from plboost.data.schema import require_columns, require_output_name
+from plboost.data.spelling import respellings
 from plboost.errors import PlboostError
 from plboost.losses.outputs import PREDICTION, Output
 from plboost.model import Model
@@ -85,8 +86,9 @@ def _columns_read(model: Model, present: list[str], name: str) -> list[str]:
     # Spark takes names that differ only in case for the same.
     if clashes := [column for column in present if column.casefold() == name.casefold()]:
         raise PlboostError(f"The data already has a column {clashes[0]!r}. Give the output another `name`.")
-    read = list(model.booster.dtypes)
-    require_columns(model.features, present, "feature")
+    respelled = respellings(model.features, present)
+    require_columns(model.features, [*present, *respelled.values()], "feature")
+    read = [*respelled, *(column for column in model.booster.dtypes if column not in respelled.values())]
     require_columns(read, present, "offset or exposure")
     if repeated := [column for column in read if present.count(column) > 1]:
         raise PlboostError(f"The data has two columns named {repeated[0]!r}, as after a join. Drop one.")

@@ -88,9 +88,10 @@ def test_options_history_and_signature_are_logged(logged):
 def test_the_pyfunc_scores_pandas_by_name(logged):
     pyfunc, rows = mlflow.pyfunc.load_model("models:/claims/1"), ROWS.drop("y")[:, ::-1].to_pandas()
     rows["seen"] = rows["seen"].dt.tz_convert(timezone(timedelta(hours=5, minutes=30)))
+    rows = rows.astype({"region": "category", "cars": "Int64"})
     predictions = pyfunc.predict(rows.iloc[::-1])
     assert predictions.sort_index().tolist() == claims().predict(ROWS).to_list()
-    with pytest.raises(pb.PlboostError, match="no feature column 'cars'"):
+    with pytest.raises(mlflow.MlflowException, match="missing inputs ..cars"):
         pyfunc.predict(rows.drop(columns="cars"))
 
 

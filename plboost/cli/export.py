@@ -17,7 +17,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--to", required=True, choices=["onnx", *DIALECTS], help="the format or SQL dialect")
     parser.add_argument("-o", "--output", metavar="FILE", help="where to write (default: standard output)")
     parser.add_argument(
-        "--predict", choices=get_args(Output), default="prediction", help="what the export gives for each row"
+        "--output-type",
+        choices=get_args(Output),
+        default="prediction",
+        help="what the export gives for each row",
     )
 
 
@@ -30,9 +33,9 @@ def run(args: argparse.Namespace) -> None:
     if args.to == "onnx":
         from plboost.convert.onnx_model import to_onnx
 
-        content = to_onnx(model.booster, args.predict, model.fingerprint)
+        content = to_onnx(model.booster, args.output_type, model.fingerprint)
     else:
-        content = f"{model.to_sql(args.to, output=args.predict)}\n".encode()
+        content = f"{model.to_sql(args.to, output=args.output_type)}\n".encode()
     if args.output is None:
         sys.stdout.buffer.write(content)  # as bytes, since a category must not change with the locale
     else:

@@ -12,6 +12,7 @@ from plboost.convert.formula import Operand, Operator, add_in_halves, formula
 from plboost.data.bins import CategoryBins
 from plboost.data.derived import Derived
 from plboost.data.schema import Feature, column
+from plboost.data.spelling import either_spelling
 from plboost.data.trend import Trend
 from plboost.losses.outputs import PREDICTION, Output, Outputs
 from plboost.runtime.arrays import Bools, Floats
@@ -66,8 +67,11 @@ class _Polars(Branches[pl.Expr]):
         return pl.lit(value, pl.UInt32)
 
     def column(self, feature: Feature) -> pl.Expr:
-        self._a_column = column(feature.name)
-        return self._a_column
+        self._a_column, exact = column(feature.name), cs.by_name(feature.name, require_all=False)
+        if "_" not in feature.name:
+            return self._a_column
+        self._a_column = pl.struct(exact, either_spelling([feature.name]) - exact).struct[0]
+        return self.share(self._a_column)
 
     def as_float(self, operand: Operand[pl.Expr]) -> pl.Expr:
         return operand.values.cast(pl.Float64).fill_nan(None)
@@ -139,7 +143,9 @@ class _Polars(Branches[pl.Expr]):
     def sum_rows(self, table: Floats, rows: list[pl.Expr], bounds: list[int]) -> list[pl.Expr]:
         vector = pl.Array(pl.Float64, table.shape[1])
         vectors = [
-            row.replace_strict(pl.Series(range(start, stop)), pl.Series(table[start:stop]), return_dtype=vector)
+            row.replace_strict(
+                pl.Series(range(start, stop)), pl.Series(table[start:stop]), return_dtype=vector
+            )
             for row, (start, stop) in zip(rows, pairwise(bounds), strict=True)
         ]
         totals = self.share(self.total(vectors))

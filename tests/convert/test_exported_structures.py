@@ -139,16 +139,6 @@ def every_edge(names):
     return model(Outputs(IDENTITY), ensemble(trees, cuts=np.repeat([cut for _, cut in splits], 3)))
 
 
-def chain(depth):
-    """Each split sends the lowest value left, and the rest on."""
-    bins = tuple(
-        OrderedBins(tuple(np.linspace(-3, 4, 250).tolist())) if i == 0 else each
-        for i, each in enumerate(BINS)
-    )
-    tree = [0, *[NO_FEATURE, 0] * (depth - 1), NO_FEATURE, NO_FEATURE]
-    return ensemble([tree], bins=bins, cuts=1 + np.arange(len(tree)) * 249 // len(tree))
-
-
 THREE = Classes(SOFTMAX, ("cat", "it's a dog", "{}"))
 CALIBRATED = Quantiles(
     IDENTITY,
