@@ -1,65 +1,91 @@
-"""A scoring job that meets a fault: `python faulty_job.py KIND FOLDER MODE FAULT`, with FOLDER/../in as input."""
+"""A scoring job in a process of its own, which meets a fault."""
 
+import multiprocessing
 import os
 import resource
 import signal
-import sys
 import time
 from pathlib import Path
 
 from lakehouse import Target
 
 import plboost as pb
-from plboost.io.publish import delta, iceberg, parquet_file, parquet_folder, table_runs
-from plboost.jobs.report import Tally
+from plboost.io.publish import delta, folder_swap, iceberg, parquet_file
+from plboost.jobs import job
+
+# Importing these takes longer than a job does, so it is done once, in a process that each job is forked from.
+_IMPORTS = [
+    "plboost.jobs.job",
+    "pytest",
+    "polars.testing",
+    "deltalake",
+    "pyiceberg.catalog.sql",
+    "pyiceberg.io.pyarrow",
+    "filelock",
+    "numba",
+    "pandas",
+]
 
 
-def after(owner, name, action, *, calls=1):
+def run_job(target, source, fault, **settings):
+    """The process's exit code, and the error that it caught. The model is `model.json` beside the source."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(_IMPORTS)
+    errors = context.SimpleQueue()
+    process = context.Process(target=_job, args=(target, source, fault, settings, errors))
+    process.start()
+    process.join(300)
+    return process.exitcode, "" if errors.empty() else errors.get()
+
+
+def _job(target: Target, source: Path, fault, settings, errors):
+    model = pb.load(source.parent / "model.json")
+    _arrange(fault)
+    try:
+        model.score(source, target.address, **target.settings | settings)
+    except (pb.PlboostError, KeyboardInterrupt) as error:
+        errors.put(repr(error))
+
+
+def _around(owner, name, *, before=lambda: None, after=lambda: None, call=1):
     original, seen = getattr(owner, name), []
 
     def wrapper(*args, **kwargs):
-        result = original(*args, **kwargs)
         seen.append(None)
-        if len(seen) == calls:
-            action()
+        is_due = len(seen) == call
+        if is_due:
+            before()
+        result = original(*args, **kwargs)
+        if is_due:
+            after()
         return result
 
     setattr(owner, name, wrapper)
 
 
-def die(*_):
+def _die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def interrupt():
+def _interrupt():
     os.kill(os.getpid(), signal.SIGINT)
     time.sleep(0.2)
 
 
-def arrange(fault):
-    if fault == "killed while scoring":
-        after(Tally, "add", die, calls=6)
-    elif fault == "killed before the commit":
-        parquet_file.put_in_place = parquet_folder.put_in_place = die
-        after(table_runs.Run, "prepare_commit", die)
-    elif fault == "killed after the commit":
-        after(parquet_file, "put_in_place", die)
-        after(parquet_folder, "put_in_place", die)
-        after(delta.DeltaDestination, "_commit", die)
-        after(iceberg.IcebergDestination, "_commit", die)
-    elif fault == "interrupted":
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        after(Tally, "add", interrupt, calls=3)
-    elif fault == "disk full":
+def _arrange(fault):
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    event, _, moment = fault.partition(" ")
+    action = _die if event == "killed" else _interrupt
+    if fault == "disk full":
         resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
-
-
-if __name__ == "__main__":
-    kind, folder, mode, fault = sys.argv[1:]
-    target = Target(kind, Path(folder))
-    model = pb.load(target.folder.parent / "model.json")
-    arrange(fault)
-    try:
-        model.score(target.folder.parent / "in", target.address, mode=mode, **target.settings)
-    except (pb.PlboostError, KeyboardInterrupt) as error:
-        sys.exit(repr(error))
+    elif moment == "while scoring":
+        _around(job.Tally, "add", after=action, call=3)
+    else:
+        commits = [
+            (parquet_file, "put_in_place"),
+            (folder_swap, "put_in_place"),
+            (delta.DeltaDestination, "_send"),
+            (iceberg.ResolvingCatalog, "commit_table"),
+        ]
+        for owner, name in commits:
+            _around(owner, name, **{moment.removesuffix(" the commit"): action})

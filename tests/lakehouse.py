@@ -3,6 +3,7 @@
 import os
 import uuid
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,10 +12,30 @@ from typing import Any
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import plboost as pb
+from plboost.io.publish import Destination, open_destination
 
 KINDS = ["file", "folder", "delta", "iceberg"]
+MANY_FILES = pytest.mark.parametrize("target", ["folder", "delta", "iceberg"], indirect=True)
+TABLES = pytest.mark.parametrize("target", ["delta", "iceberg"], indirect=True)
+#: Every way to write the region "north" and keep the others, on each kind of destination that has it.
+INCREMENTAL = pytest.mark.parametrize(
+    ("target", "how"),
+    [
+        pytest.param(kind, how, id=f"{kind}-{name}")
+        for kind in ("folder", "delta", "iceberg")
+        for name, how in {
+            "partitions": {"mode": "overwrite_partitions"},
+            "where": {"mode": "overwrite", "replace_where": "region = 'north'"},
+            "job": {"mode": "append", "job_id": "tonight"},
+            "merge": {"mode": "merge", "key": "id"},
+        }.items()
+        if (kind, name) != ("folder", "merge")
+    ],
+    indirect=["target"],
+)
 SECRET = "dummy-secret-for-tests"
 
 
@@ -95,7 +116,52 @@ class Target:
     def read(self) -> pl.DataFrame:
         if self.kind == "iceberg":
             return pl.DataFrame(self.table().scan().to_arrow()).sort("id")
-        return (pl.read_delta if self.kind == "delta" else pl.read_parquet)(self.address).sort("id")
+        if self.kind == "delta":
+            return pl.read_delta(self.address).sort("id")
+        rows = pl.read_parquet(self.address).sort("id")
+        if self.kind == "folder" and "region" in rows and rows.columns[-1] == "region":
+            first = [name for name in claims(1).columns if name in rows]  # A folder's value comes last.
+            return rows.select(*first, pl.exclude(first))
+        return rows
+
+    def version(self) -> int | None:
+        if self.kind == "iceberg":
+            return self.table().current_snapshot().snapshot_id
+        return self.table().version() if self.kind == "delta" else None
+
+    def files(self) -> set[Path]:
+        """The data files that a reader would open."""
+        if self.kind == "iceberg":
+            paths = (task.file.file_path for task in self.table().scan().plan_files())
+            return {Path(path.removeprefix("file://")) for path in paths}
+        return set(
+            map(Path, self.table().file_uris()) if self.kind == "delta" else self.folder.rglob("*.parquet")
+        )
+
+    def open(self, mode: str, **settings: Any) -> Destination:
+        """For tests that stop between writing and committing."""
+        settings = {"format": None, "partition_by": None, "storage_options": None} | self.settings | settings
+        keys = settings.pop("partition_by")
+        return open_destination(
+            self.address,
+            pb.scan(claims(1)),
+            mode=mode,
+            partition_by=(keys,) if isinstance(keys, str) else keys,
+            metadata={},
+            options=settings.pop("storage_options"),
+            **settings,
+        )
+
+    @contextmanager
+    def pausing(self, rows: pl.DataFrame, mode: str, **settings: Any) -> Iterator[None]:
+        """A job that writes its rows on entry, and commits them on leaving."""
+        with self.open(mode, **settings).staging(scored(rows).schema) as stage:
+            parts = stage.write(scored(rows).lazy())
+            yield
+            stage.commit(parts)
+
+    def assert_holds(self, *rows: pl.DataFrame) -> None:
+        assert_frame_equal(self.read(), scored(pl.concat(rows)).sort("id"), check_column_order=False)
 
     def strays(self) -> set[str]:
         """Whatever is hidden beside the output, and data files that no version of it uses."""
@@ -147,7 +213,12 @@ def s3_endpoint() -> Iterator[str]:
             name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")
         ]:
             patch.delenv(name)
+        # A step that lost its options must find these, and not ask a metadata service.
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_ACCESS_KEY_ID", "dummy-default-key-id")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-default-secret")
+        patch.setenv("AWS_CONFIG_FILE", os.devnull)
+        patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
         server = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
         server.start()
         yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"

@@ -4,15 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic
 
 import polars as pl
 
-from plboost.errors import PlboostError
+from plboost.io.publish.change import Change
+from plboost.io.publish.rows import Part
 from plboost.io.storage.locations import StorageOptions
-
-Mode = Literal["error", "overwrite", "append", "overwrite_partitions", "merge"]
-Part = TypeVar("Part")
 
 
 @dataclass(frozen=True)
@@ -23,10 +21,20 @@ class Outcome:
     already_landed: bool = False
 
 
+@dataclass(frozen=True)
+class Stage(Generic[Part]):
+    """Output in preparation, which no reader sees."""
+
+    #: Writes some rows and lists what it made. It can be pickled and called from any process, any
+    #: number of times: only the parts given to `commit` are published, in that order.
+    write: Callable[[pl.LazyFrame], list[Part]]
+    commit: Callable[[Sequence[Part]], Outcome]
+
+
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Destination(ABC):
     name: str
-    mode: Mode
+    change: Change
     #: Recorded in the files' footers, or in a table's commit.
     metadata: Mapping[str, str]
     options: StorageOptions
@@ -36,7 +44,7 @@ class Destination(ABC):
         """The file or folder that is written."""
 
     @abstractmethod
-    def staging(self, schema: pl.Schema) -> AbstractContextManager["Stage[Any]"]:
+    def staging(self, schema: pl.Schema) -> AbstractContextManager[Stage[Any]]:
         """Prepare for rows of this schema. What has not been committed on leaving is deleted."""
 
     def publish(self, rows: pl.LazyFrame, before_commit: Callable[[], None] = lambda: None) -> Outcome:
@@ -48,44 +56,13 @@ class Destination(ABC):
 
     def needed_columns(self) -> tuple[str, ...]:
         """The columns that place a row in the destination."""
+        change = self.change
+        tested = sorted(change.replace_where.columns) if change.replace_where else ()
+        return tuple(dict.fromkeys([*(change.partition_by or self._partitioned_by()), *change.key, *tested]))
+
+    def _partitioned_by(self) -> tuple[str, ...]:
         return ()
 
     def landed(self) -> Outcome | None:
         """The outcome of an earlier run with this `job_id`, if there was one."""
         return None
-
-    def refuse_existing(self) -> None:
-        """Call this on finding earlier output."""
-        if self.mode == "error":
-            raise PlboostError(
-                f'{self.name} already exists. To replace it, use mode="overwrite" (--mode overwrite).'
-            )
-
-
-@dataclass(frozen=True)
-class Stage(Generic[Part]):
-    """Output in preparation, which no reader sees."""
-
-    #: Writes some rows and lists the files it made. It can be pickled and called from any process, any
-    #: number of times: only the parts given to `commit` are published, in that order.
-    write: Callable[[pl.LazyFrame], list[Part]]
-    commit: Callable[[Sequence[Part]], Outcome]
-
-
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class PartedDestination(Destination, Generic[Part]):
-    """A destination of many files, which many writers can fill."""
-
-    #: None keeps the partitioning that the destination has.
-    partition_by: tuple[str, ...] | None
-
-    def needed_columns(self) -> tuple[str, ...]:
-        return self.partition_by or ()
-
-    def keep_partitioning(self, existing: Sequence[str]) -> tuple[str, ...]:
-        if self.partition_by is not None and self.partition_by != tuple(existing):
-            raise PlboostError(
-                f"{self.name} is partitioned by {list(existing)}, not {list(self.partition_by)}. "
-                "Leave out partition_by, or write to a new place."
-            )
-        return tuple(existing)

@@ -5,18 +5,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, get_args
 
 from plboost.errors import PlboostError, suggest
-from plboost.io.publish.base import Destination, Mode
+from plboost.io.publish.base import Destination
+from plboost.io.publish.change import Change, Mode, read_change
 from plboost.io.publish.delta import DeltaDestination
 from plboost.io.publish.iceberg import IcebergDestination
 from plboost.io.publish.parquet_file import ParquetFile
 from plboost.io.publish.parquet_folder import ParquetFolder
 from plboost.io.sources import Source, listing, tables
 from plboost.io.storage.failures import without_secrets
-from plboost.io.storage.locations import StorageOptions, canonical, holds, is_remote, locate, suffix
+from plboost.io.storage.locations import StorageOptions, canonical, holds, is_file, is_remote, locate, suffix
 
 OutputFormat = Literal["parquet", "delta", "iceberg"]
 
 _OTHER_FORMATS = {".json", ".jsonl", ".ndjson", ".xlsx", ".gz"}
+_DATA_SUFFIXES = {*filter(None, listing.FORMATS), *_OTHER_FORMATS}
 
 
 def open_destination(
@@ -32,14 +34,18 @@ def open_destination(
     key: str | Sequence[str] | None = None,
     job_id: str | None = None,
 ) -> Destination:
-    if mode in ("overwrite_partitions", "merge") or (replace_where, key, job_id) != (None, None, None):
-        raise PlboostError("Incremental writes are not available yet.")
-    if mode not in get_args(Mode):
-        raise PlboostError(f"Unknown mode {mode!r}. {suggest(mode, get_args(Mode))}")
+    change = read_change(
+        mode,
+        partition_by=partition_by,
+        replace_where=replace_where,
+        key=key,
+        job_id=job_id,
+        source_filter=source.filter_columns,
+    )
     if format is not None and format not in get_args(OutputFormat):
         raise PlboostError(f"Unknown output format {format!r}. {suggest(format, get_args(OutputFormat))}")
-    common = {"name": name_of(target), "mode": mode, "metadata": metadata, "options": options}
-    destination = _choose(target, format, partition_by, common)
+    common = {"name": name_of(target), "change": change, "metadata": metadata, "options": options}
+    destination = _choose(target, format, common)
     _keep_apart(destination, source)
     return destination
 
@@ -56,10 +62,8 @@ def name_of(target: Any) -> str:
     )
 
 
-def _choose(
-    target: Any, format: OutputFormat | None, partition_by: tuple[str, ...] | None, common: dict[str, Any]
-) -> Destination:
-    name, options = common["name"], common["options"]
+def _choose(target: Any, format: OutputFormat | None, common: dict[str, Any]) -> Destination:
+    name, options, change = common["name"], common["options"], common["change"]
     found = tables.kind_of(target, options)
     if found is not None and found != (format or found):
         raise PlboostError(
@@ -67,12 +71,10 @@ def _choose(
         )
     format_ = format or found
     if tables.is_iceberg_table(target):
-        return IcebergDestination(
-            **common, partition_by=partition_by, catalog=target.catalog, identifier=target.name()
-        )
+        return IcebergDestination(**common, catalog=target.catalog, identifier=target.name())
     if format_ == "iceberg":
         catalog, identifier = tables.open_catalog(os.fspath(target), options)
-        return IcebergDestination(**common, partition_by=partition_by, catalog=catalog, identifier=identifier)
+        return IcebergDestination(**common, catalog=catalog, identifier=identifier)
 
     location, common["options"] = tables.delta_address(target, options)
     if listing.is_web(location) or "*" in location:
@@ -82,29 +84,37 @@ def _choose(
             f"{name} lies inside the {table[1].title()} table {table[0]}. Choose another place."
         )
     if format_ == "delta":
-        return DeltaDestination(**common, partition_by=partition_by, location=location)
+        return DeltaDestination(**common, location=location)
     if format_ not in (None, "parquet"):
         raise PlboostError(f"{name} is a Hudi table, which plboost cannot write.")
 
-    is_named_as_file = os.path.isfile(location) or (suffix(location) != "" and not os.path.isdir(location))
-    if not partition_by and is_named_as_file and not os.fspath(target).endswith(("/", os.sep)):
-        return _one_file(location, common)
+    if change.mode == "merge":
+        raise PlboostError(
+            f'mode="merge" needs a table, and {name} would be plain Parquet. '
+            'Write one with format="delta" (--format delta), or Iceberg.'
+        )
+    is_folder = change.partition_by or os.fspath(target).endswith(("/", os.sep)) or os.path.isdir(location)
+    if not is_folder and (suffix(location) in _DATA_SUFFIXES or is_file(location, common["options"])):
+        return _one_file(location, change, common)
     if is_remote(location):
         raise PlboostError(
             f"An object store cannot publish the folder {name} in one step, so readers could see half of it. "
             'Write a table, with format="delta" (--format delta) or Iceberg, or one .parquet file.'
         )
-    return ParquetFolder(**common, partition_by=partition_by, location=location)
+    return ParquetFolder(**common, location=location)
 
 
-def _one_file(location: str, common: dict[str, Any]) -> ParquetFile:
+def _one_file(location: str, change: Change, common: dict[str, Any]) -> ParquetFile:
     if listing.FORMATS.get(suffix(location)) in ("csv", "ipc") or suffix(location) in _OTHER_FORMATS:
         raise PlboostError(
             f"Scores are written as Parquet, so {common['name']} would mislead. End it in .parquet."
         )
-    if common["mode"] == "append":
+    if change.is_incremental:
+        action = (
+            "be appended to" if change.mode == "append" else "be replaced in part, as it has no partitions"
+        )
         raise PlboostError(
-            f"One Parquet file cannot be appended to. In place of {common['name']} give a folder, "
+            f"One Parquet file cannot {action}. In place of {common['name']} give a folder, "
             'or a table with format="delta" (--format delta).'
         )
     return ParquetFile(**common, location=location)

@@ -1,6 +1,6 @@
 """Fit new rows to the types that a destination has, or can have."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -21,8 +21,8 @@ _IN_TABLES: dict[type, pl.DataType] = {
 }
 
 
-def table_schema(schema: Columns, kind: str, *, lacks: tuple[type, ...]) -> pl.Schema:
-    """The nearest types that Delta and Iceberg have."""
+def table_schema(schema: Columns, existing: Columns, kind: str, *, lacks: tuple[type, ...]) -> pl.Schema:
+    """The nearest types that Delta and Iceberg have. A column of no type takes the one that it had."""
 
     def stored(name: str, dtype: Any) -> pl.DataType:
         if isinstance(dtype, pl.Struct):
@@ -38,7 +38,8 @@ def table_schema(schema: Columns, kind: str, *, lacks: tuple[type, ...]) -> pl.S
             )
         return _IN_TABLES.get(dtype.base_type(), dtype)
 
-    return pl.Schema({name: stored(name, dtype) for name, dtype in schema.items()})
+    untyped = {name: existing[name] for name in existing if schema.get(name) == pl.Null}
+    return pl.Schema({name: stored(name, dtype) for name, dtype in schema.items()} | untyped)
 
 
 def changed_columns(new: Columns, old: Columns) -> set[str]:
@@ -74,6 +75,11 @@ def require_fit(new: Columns, old: Columns, destination: str) -> None:
         raise PlboostError(
             f"Cannot add to {destination}: {reason}. Match its columns, or write to a new place."
         )
+
+
+def require_keys(new: Columns, keys: Sequence[str], destination: str) -> None:
+    if absent := [key for key in keys if key not in new]:
+        raise PlboostError(f"{destination} is partitioned by {absent[0]!r}, which the new rows lack.")
 
 
 def cast_to(rows: pl.LazyFrame, schema: Columns) -> pl.LazyFrame:

@@ -2,130 +2,37 @@
 
 import ctypes
 import errno
-import logging
 import os
 import shutil
 import sys
-import time
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-if sys.platform == "win32":
-    import msvcrt
-else:
-    import fcntl
+from plboost.io.storage.workspace import Workspace, workspace_beside
 
-_LOCK = "lock"
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2  # macOS gives RENAME_SWAP the same value.
-_QUIET_SECONDS = 0.25
-_DISCARD_ATTEMPTS = 12
-
-_log = logging.getLogger("plboost")
-
-
-def workspace_of(destination: Path) -> Path:
-    """The hidden folder in which a file or folder is staged."""
-    return destination.with_name(f".{destination.name}.plboost")
-
-
-@contextmanager
-def workspace(folder: Path, destination: Path) -> Iterator[Path]:
-    """A folder that one writer of `destination` holds at a time, removed afterwards if it is empty.
-
-    The system drops a dead process's lock, so whatever the folder holds on entry is a dead run's.
-    """
-    descriptor = _acquire(folder / _LOCK, destination)
-    try:
-        yield folder
-    finally:
-        with suppress(OSError):
-            (folder / _LOCK).unlink()
-            folder.rmdir()
-        os.close(descriptor)
 
 
 @contextmanager
 def staged(destination: Path) -> Iterator[Path]:
-    """A free path, hidden beside the destination. Whatever is left at it afterwards is deleted."""
-    with workspace(workspace_of(destination), destination) as folder:
-        path = folder / "staged"
-        _remove(path)
-        try:
-            yield path
-            with suppress(OSError):  # The job is published by now, and `discard` tries again.
-                _remove(path)
-        finally:
-            discard(path)
-
-
-def discard(path: Path) -> None:
-    """Delete a failed job's output until it stays gone, without ever hiding the job's own error.
-
-    A failed Polars sink returns while its other writers are still making their files and folders.
-    """
-    for _ in range(_DISCARD_ATTEMPTS):
-        if not os.path.lexists(path):
-            return
-        with suppress(OSError):
-            _remove(path)
-        time.sleep(_QUIET_SECONDS)
-    if os.path.lexists(path):
-        _log.warning("Could not delete %s. The next job will try again.", path)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
-
-
-def _acquire(lock: Path, destination: Path) -> int:
-    while True:
-        try:
-            os.makedirs(lock.parent.parent, exist_ok=True)
-        except FileExistsError:
-            raise NotADirectoryError(errno.ENOTDIR, f"{lock.parent.parent} is not a folder") from None
-        try:
-            with suppress(FileExistsError):
-                lock.parent.mkdir()
-            descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o666)
-        except FileNotFoundError:  # The previous holder has just tidied the folder away.
-            if lock.parent.is_symlink():
-                raise
-            continue
-        try:
-            _wait_for(descriptor, destination)
-            # The previous holder unlinks the file, and a lock on an unlinked file excludes nobody.
-            with suppress(FileNotFoundError):
-                if os.path.samestat(os.fstat(descriptor), lock.stat()):
-                    return descriptor
-        except BaseException:
-            os.close(descriptor)
-            raise
-        os.close(descriptor)
-
-
-def _wait_for(descriptor: int, destination: Path) -> None:
-    if sys.platform == "win32":
-        msvcrt.locking(descriptor, msvcrt.LK_LOCK, 1)
-    else:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            _log.warning("Waiting for another job that is writing %s", destination)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+    """A free path, in a folder of its own that is hidden beside the destination and deleted afterwards."""
+    with Workspace(workspace_beside(destination), destination).run(alone=True) as scratch:
+        yield scratch / "staged"
 
 
 def flush(path: Path) -> None:
     """Force a file, or a folder and all below it, to disk. A full disk may show only now."""
     for item in [*path.rglob("*"), path] if path.is_dir() else [path]:
-        _sync(item)
+        # A file with a second name is an old one, linked into a new folder.
+        if item.is_dir() or (item.lstat().st_nlink == 1 and not item.is_symlink()):
+            sync(item)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Force a file, or just the names in a folder, to disk."""
     if sys.platform == "win32" and path.is_dir():
         return
     descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
@@ -144,7 +51,7 @@ def put_in_place(new: Path, destination: Path) -> None:
         exchange(new, destination)
     else:
         os.replace(new, destination)
-    _sync(destination.parent)
+    sync(destination.parent)
 
 
 def exchange(first: Path, second: Path) -> None:
@@ -159,3 +66,18 @@ def exchange(first: Path, second: Path) -> None:
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
     if failed:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def can_move(writable: Path, folder: Path) -> bool:
+    """Whether something made in one folder could be renamed into another. Neither needs to exist yet."""
+    one, other = (next(filter(Path.exists, (each, *each.parents))) for each in (writable, folder))
+    try:
+        absent = uuid.uuid4().hex
+        os.rename(one / absent, other / absent)
+    except OSError as error:  # Two mounts of one device show only in this error.
+        return (
+            error.errno == errno.ENOENT
+            and os.access(one, os.W_OK)
+            and one.stat().st_dev == other.stat().st_dev
+        )
+    return False

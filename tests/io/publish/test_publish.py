@@ -10,16 +10,13 @@ from datetime import datetime, time, timedelta
 import polars as pl
 import pytest
 from deltalake import DeltaTable
-from lakehouse import Target, claims, claims_model, scored, target  # noqa: F401
+from lakehouse import MANY_FILES, TABLES, Target, claims, claims_model, scored, target  # noqa: F401
 from polars.testing import assert_frame_equal
 
 import plboost as pb
-from plboost.io.publish import open_destination
 from plboost.io.storage.files import read_bytes, write_bytes
 
 OLD, NEW = claims(), claims(50, first_id=1000).filter(pl.col("region") != "north")
-MANY_FILES = pytest.mark.parametrize("target", ["folder", "delta", "iceberg"], indirect=True)
-TABLES = pytest.mark.parametrize("target", ["delta", "iceberg"], indirect=True)
 
 
 def test_existing_output_is_replaced_only_on_request(target):
@@ -71,6 +68,9 @@ def test_empty_input_gives_empty_output_with_the_schema(target):
     assert_frame_equal(target.read(), scored(OLD).clear())
     target.score(OLD, mode="overwrite" if target.kind == "file" else "append")
     assert_frame_equal(target.read(), scored(OLD))
+    with pytest.raises(pb.PlboostError, match="would empty"):
+        target.score(OLD.clear(), mode="overwrite")
+    target.score(OLD.clear(), mode="overwrite", replace_where="true")
     target.score(OLD.clear(), mode="overwrite")
     assert target.read().is_empty()
 
@@ -146,24 +146,16 @@ def test_an_iceberg_tables_own_partition_transform_is_used(tmp_path):
     assert sorted(task.file.record_count for task in target.table().scan().plan_files()) == [1, 2]
 
 
-@MANY_FILES
 def test_only_the_parts_given_to_commit_are_published(target):
-    settings = target.settings
-    destination = open_destination(
-        target.address,
-        pb.scan(OLD),
-        mode="error",
-        format=settings.get("format"),
-        partition_by=("region",),
-        metadata={},
-        options=settings.get("storage_options"),
-    )
-    with destination.staging(OLD.schema) as stage:
+    with target.open("error").staging(OLD.schema) as stage:
         write = pickle.loads(pickle.dumps(stage.write))
         first, _retried, second = (pickle.dumps(write(rows.lazy())) for rows in (OLD, NEW, NEW))
         assert not target.exists()
         stage.commit(pickle.loads(first) + pickle.loads(second))
     assert_frame_equal(target.read(), pl.concat([OLD, NEW]))
+    assert not target.strays()
+    with pytest.raises(pb.PlboostError, match="shared file system"):
+        write(OLD.lazy())
 
 
 @pytest.mark.parametrize(

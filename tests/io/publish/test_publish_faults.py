@@ -3,104 +3,108 @@
 # Importing a fixture looks like redefining it.
 # ruff: noqa: F811
 
-import errno
-import shutil
+import os
 import signal
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import polars as pl
 import pytest
-from lakehouse import claims, claims_model, scored, target  # noqa: F401
-from polars.testing import assert_frame_equal
+from faulty_job import run_job
+from lakehouse import INCREMENTAL, MANY_FILES, claims, claims_model, scored, target  # noqa: F401
 
 import plboost as pb
-from plboost.jobs.report import Tally
 
-OLD, NEW, OTHER = claims(), claims(32_000, first_id=1000), claims(300, first_id=50_000)
+OLD, OTHER = claims(), claims(300, first_id=50_000)
+NEW = claims(32_000, first_id=1000).with_columns(region=pl.lit("north"))
+KILLED = (-signal.SIGKILL, "")
 
 
-@pytest.fixture
-def run_job(tmp_path, target):
-    claims_model().save(tmp_path / "model.json")
-    (tmp_path / "in").mkdir()
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("job")
+    claims_model().save(folder / "model.json")
+    (folder / "in").mkdir()
     for index, part in enumerate(NEW.iter_slices(4000)):
-        part.write_parquet(tmp_path / f"in/{index}.parquet")
-
-    def run_job(mode, fault):
-        command = [
-            sys.executable,
-            Path(__file__).parents[2] / "faulty_job.py",
-            target.kind,
-            target.folder,
-            mode,
-            fault,
-        ]
-        return subprocess.run(command, capture_output=True, text=True, timeout=300)
-
-    return run_job
+        part.write_parquet(folder / f"in/{index}.parquet")
+    return folder / "in"
 
 
-@pytest.mark.parametrize("point", ["while scoring", "before the commit", "after the commit"])
-def test_a_killed_job_leaves_one_whole_output_and_reruns_cleanly(target, run_job, point):
+def meet_every_fault(target, source, how, expected):
     target.score(OLD)
-    assert run_job("overwrite", f"killed {point}").returncode == -signal.SIGKILL
-    survivor = NEW if point == "after the commit" else OLD
-    assert_frame_equal(target.read(), scored(survivor))
-    assert target.strays()
-
-    appends = target.kind != "file"
-    target.score(OTHER, mode="append" if appends else "overwrite")
-    assert_frame_equal(target.read(), scored(pl.concat([survivor, OTHER]) if appends else OTHER))
+    for fault, message in [("interrupted while scoring", "Interrupt"), ("disk full", "too large")]:
+        assert message in run_job(target, source, fault, **how)[1]
+        target.assert_holds(OLD)
+        assert not [stray for stray in target.strays() if not is_in_workspace(stray)]
+    for moment in ("while scoring", "before the commit"):
+        assert run_job(target, source, f"killed {moment}", **how) == KILLED
+        target.assert_holds(OLD)
+        assert target.strays()
+    assert run_job(target, source, "killed after the commit", **how) == KILLED
+    target.assert_holds(*expected)
+    assert target.score(source, **how).already_landed == ("job_id" in how)
+    target.assert_holds(*expected)
+    if "job_id" in how:
+        target.score(NEW.clear(), mode="append")
     assert not target.strays()
 
 
-def test_a_killed_first_run_publishes_nothing(target, run_job):
-    assert run_job("error", "killed before the commit").returncode == -signal.SIGKILL
+def is_in_workspace(path):
+    """The writers of a failed sink may yet make a file there, which the next run sweeps away."""
+    return any(folder.endswith(".plboost") for folder in Path(path).parts)
+
+
+def test_an_overwrite_is_whole_or_absent_after_any_fault_and_reruns_cleanly(target, source):
+    meet_every_fault(target, source, {"mode": "overwrite"}, [NEW])
+
+
+@INCREMENTAL
+def test_so_is_every_incremental_write(target, source, how):
+    kept = OLD.filter(pl.col("region") != "north") if "overwrite" in how["mode"] else OLD
+    meet_every_fault(target, source, how, [kept, NEW])
+
+
+@MANY_FILES
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_ctrl_c_at_the_commit_leaves_an_append_that_lands_once(target, source, moment):
+    target.score(OLD)
+    how = {"mode": "append", "job_id": "a"}
+    assert "Interrupt" in run_job(target, source, f"interrupted {moment} the commit", **how)[1]
+    assert not target.strays()
+    assert target.score(source, **how).already_landed == (moment == "after")
+    target.assert_holds(OLD, NEW)
+
+
+@pytest.mark.parametrize("target", ["folder"], indirect=True)
+def test_a_killed_append_is_remembered_by_a_job_that_then_replaces_its_rows(target, source):
+    target.score(OLD)
+    with target.pausing(fresh := NEW.head(1), "overwrite_partitions"):
+        assert run_job(target, source, "killed after the commit", mode="append", job_id="a") == KILLED
+    assert target.score(source, mode="append", job_id="a").already_landed
+    target.assert_holds(OLD.filter(pl.col("region") != "north"), fresh)
+
+
+def test_a_killed_first_run_publishes_nothing(target, source):
+    assert run_job(target, source, "killed before the commit") == KILLED
     assert not target.exists()
     target.score(OTHER)
-    assert_frame_equal(target.read(), scored(OTHER))
+    target.assert_holds(OTHER)
     assert not target.strays()
 
 
-@pytest.mark.parametrize(
-    ("fault", "message"), [("interrupted", "KeyboardInterrupt"), ("disk full", "too large")]
-)
-def test_a_stopped_job_clears_up_after_itself(target, run_job, fault, message):
+def test_the_next_run_sweeps_away_what_a_writer_made_after_its_job_had_failed(target):
     target.score(OLD)
-    assert message in run_job("overwrite", fault).stderr
-    assert_frame_equal(target.read(), scored(OLD))
+    with pytest.raises(ZeroDivisionError), target.open("overwrite").staging(scored(NEW).schema) as stage:
+        stage.write(scored(NEW).lazy())
+        (written, *_) = (
+            path for path in target.folder.rglob("*.par*") if is_in_workspace(path) and path.is_file()
+        )
+        raise ZeroDivisionError
     assert not target.strays()
-
-
-@pytest.mark.parametrize("during_clean_up", [True, False])
-def test_a_writer_that_outlives_a_failed_sink_leaves_nothing(target, monkeypatch, during_clean_up):
-    if target.kind == "file":
-        pytest.skip("its one file is open before the sink starts")
-    target.score(OLD)
-    rmtree, late_files = shutil.rmtree, []
-
-    def remove_beside_a_writer(folder, ignore_errors=False, **kwargs):
-        rmtree(folder, ignore_errors, **kwargs)
-        if Path(folder).is_relative_to(target.folder) and not ignore_errors and not late_files:
-            late_files.append(Path(folder) / "late.parquet")
-            Path(folder).mkdir()
-            late_files[0].touch()
-            if during_clean_up:
-                raise OSError(errno.ENOTEMPTY, "Directory not empty")
-
-    def fail(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(shutil, "rmtree", remove_beside_a_writer)
-    monkeypatch.setattr(Tally, "add", fail)
-    with pytest.raises(pb.PlboostError, match="No space left"):
-        target.score(NEW, mode="overwrite")
-    assert late_files
-    assert_frame_equal(target.read(), scored(OLD))
+    os.makedirs(written.parent)
+    written.touch()
+    target.score(OTHER, mode="overwrite")
     assert not target.strays()
 
 
@@ -114,7 +118,7 @@ def test_a_source_that_fails_midway_changes_nothing(target, tmp_path, first_run)
     with pytest.raises(pb.PlboostError, match=r"b\.csv holds 'old'"):
         target.score(tmp_path / "in", mode="overwrite")
     assert not target.exists() if first_run else target.read().equals(scored(OLD))
-    assert not target.strays()
+    assert all(map(is_in_workspace, target.strays()))
 
 
 @pytest.mark.parametrize("mode", ["error", "overwrite", "append"])
