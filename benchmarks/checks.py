@@ -49,7 +49,7 @@ class Judge:
 
     def failures(self, feed):
         tally = Tally(self.watch, self.inspection.sampled)
-        tally.add(feed, self.model.predict(feed))
+        tally.add(feed, self.model.scorer)
         return list(self.inspection.failures(tally))
 
 

@@ -1,6 +1,8 @@
-"""The hot loop of a job's drift figures."""
+"""The hot loops of a job's drift figures."""
 
-from plboost.runtime.arrays import Array, Ints
+import numpy as np
+
+from plboost.runtime.arrays import Array, Bytes, Ints
 from plboost.runtime.kernels import kernel
 
 _CHUNK = 2048
@@ -12,7 +14,13 @@ def count_up_to(values: Array, edges: Array, counts: Ints) -> None:
     for start in range(0, len(values), _CHUNK):
         chunk = values[start : start + _CHUNK]
         for index in range(len(edges)):
-            edge, count = edges[index], 0
+            edge, count = edges[index], np.int32(0)
             for row in range(len(chunk)):
-                count += chunk[row] <= edge
+                count = np.int32(count + np.int32(chunk[row] <= edge))
             counts[index] += count
+
+
+@kernel
+def count_codes(codes: Array, cell_of_code: Bytes, counts: Ints) -> None:
+    for code in codes:
+        counts[cell_of_code[code]] += 1

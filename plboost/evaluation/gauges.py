@@ -13,7 +13,7 @@ from plboost.data.bins import CategoryBins, OrderedBins
 from plboost.data.ordered import Domain, store
 from plboost.data.profile import MISSING, OTHER, UNSEEN, Summary
 from plboost.data.schema import Feature, count_missing
-from plboost.runtime.arrays import Array, Bytes, Floats, Ints
+from plboost.runtime.arrays import Array, Bytes, Floats, Ints, read_only
 
 Role = Literal["feature", "offset", "exposure", "prediction"]
 
@@ -78,12 +78,12 @@ class OrderedGauge(Gauge):
         return cells
 
     def count(self, values: pl.Series) -> Ints:
-        if len(values) < _KERNEL_PAYS_FROM_ROWS or "numba" not in sys.modules:
+        if not _kernel_pays(values):
             return np.bincount(self.cells(values), minlength=self.size)
         from plboost.evaluation.counting import count_up_to
 
         values = self.feature.conform(values)
-        domain, stored, _ = store(values.drop_nulls())
+        domain, stored, _ = store(values.drop_nulls() if values.has_nulls() else values)
         if (edges := self._edges.get(domain)) is None:
             greatest = np.iinfo(np.int64).max if domain.storage is np.int64 else np.inf
             edges = self._edges[domain] = np.append(domain.floor(self.bins.edges), domain.storage(greatest))
@@ -123,10 +123,35 @@ class TextGauge(Gauge):
         return cells * super().cells(values) if values.has_nulls() else cells
 
     def count(self, values: pl.Series) -> Ints:
-        return np.bincount(self.cells(values), minlength=self.size)
+        return self.count_coded(self.coded(values), count_missing(values))
+
+    def coded(self, values: pl.Series) -> pl.Series:
+        """As the model's own Enum, which it scores without looking up any name. Unseen names become null."""
+        values = self.feature.conform(values)
+        if not self.known.categories:
+            return pl.Series(values.name, dtype=self.known.enum).clear(len(values))
+        return values.cast(self.known.enum, strict=False) if values.dtype == pl.String else values
+
+    def count_coded(self, values: pl.Series, missing: int) -> Ints:
+        table = self._cell_of_position
+        if values.dtype == self.known.enum and _kernel_pays(values):
+            from plboost.evaluation.counting import count_codes
+
+            counts = np.zeros(self.size, np.int64)
+            count_codes(read_only(values.drop_nulls().to_physical().to_numpy()), table, counts)
+            counts[table[-1]] += values.null_count()
+        else:
+            counts = np.bincount(self.known.of(values, table), minlength=self.size)
+        counts[table[-1]] -= missing
+        counts[MISSING] = missing
+        return counts
 
     def unseen(self, counts: Ints) -> Floats:
         return counts[:, UNSEEN] * (1.0 if self.known.categories else np.nan)
+
+
+def _kernel_pays(values: pl.Series) -> bool:
+    return len(values) >= _KERNEL_PAYS_FROM_ROWS and "numba" in sys.modules
 
 
 def figures(gauges: Sequence[Gauge], counts: Sequence[Ints]) -> pl.DataFrame:

@@ -17,13 +17,14 @@ from plboost.io.storage.failures import attempting
 from plboost.io.storage.locations import StorageOptions
 from plboost.jobs.checks import Checks, Inspection
 from plboost.jobs.report import CheckError, Failure, ScoreReport
-from plboost.jobs.rows import Columns, Layout
-from plboost.jobs.rows import ScoringPlan as ScoringPlan
+from plboost.jobs.rows import Columns, Layout, Observer, ScoringPlan
 from plboost.jobs.tally import Tally
 from plboost.losses.outputs import Output
+from plboost.runtime.arrays import Floats
 from plboost.runtime.forks import refuse_if_forked
 from plboost.runtime.progress import log, progress_bar
 from plboost.runtime.termination import cleaning_up_on_sigterm
+from plboost.scoring.scorer import Scorer
 
 FINGERPRINT_KEY = "plboost.fingerprint"
 
@@ -35,14 +36,14 @@ class JobOptions:
     keep: Columns | None
     partition_by: str | Sequence[str] | None
     mode: Mode
-    replace_where: str | None = None
-    key: str | Sequence[str] | None = None
-    job_id: str | None = None
-    checks: Checks | bool = True
+    replace_where: str | None
+    key: str | Sequence[str] | None
+    job_id: str | None
+    checks: Checks | bool
     format: OutputFormat | None
     name: str
-    output: Output = "prediction"
-    fingerprint_column: str | bool = False
+    output: Output
+    fingerprint_column: str | bool
     storage_options: StorageOptions
     progress: bool | None
 
@@ -89,7 +90,7 @@ class Job:
             fingerprint_column=options.fingerprint_column,
         )
 
-    def rows(self, observe: Callable[[pl.DataFrame, pl.Series], None]) -> pl.LazyFrame:
+    def rows(self, observe: Observer) -> pl.LazyFrame:
         """The output, as a query over the whole source."""
         with self.source.reading():
             rows = self.layout.rows(self.source.frame, observe)
@@ -125,11 +126,12 @@ def publish_locally(job: Job) -> Outcome:
     stopped = threading.Event()
     with progress_bar("Scoring", total=None, unit="rows", show=job.progress) as advance:
 
-        def observe(batch: pl.DataFrame, prediction: pl.Series) -> None:
+        def observe(batch: pl.DataFrame, scorer: Scorer) -> tuple[Floats, pl.Series]:
             if stopped.is_set():  # After Ctrl-C, Polars' own threads would run the query to its end.
                 raise PlboostError("The job was stopped.")
-            job.tally.add(batch, prediction)
+            scored = job.tally.add(batch, scorer)
             advance(len(batch))
+            return scored
 
         try:
             rows = job.rows(observe)

@@ -11,12 +11,13 @@ from plboost.data.schema import column, require_columns, require_output_name
 from plboost.errors import PlboostError
 from plboost.io.storage.failures import attempting
 from plboost.losses.outputs import Output
+from plboost.runtime.arrays import Floats
 from plboost.scoring.scorer import Scorer
 from plboost.trees.booster import Booster
 
 Columns: TypeAlias = str | pl.Expr | Sequence[str | pl.Expr]
-#: Is shown each batch of the columns that the model reads, with its prediction.
-Observer: TypeAlias = Callable[[pl.DataFrame, pl.Series], None]
+#: Scores and counts each batch of the columns that the model reads, as `Tally.add` does.
+Observer: TypeAlias = Callable[[pl.DataFrame, Scorer], tuple[Floats, pl.Series]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +61,7 @@ class Layout:
         def score_batch(batch: pl.DataFrame) -> pl.DataFrame:
             *passed, packed = batch.get_columns()
             frame = packed.struct.unnest()
-            prediction = scorer.response(raw := scorer.raw(frame))
-            observe(frame, prediction)
+            raw, prediction = observe(frame, scorer)
             made = [
                 (prediction if self.output == "prediction" else scorer.response(raw, self.output)).alias(
                     self.name
