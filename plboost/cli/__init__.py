@@ -10,13 +10,13 @@ from contextlib import contextmanager, nullcontext
 from typing import NoReturn
 
 from plboost import __version__
-from plboost.cli import calibrate, describe, drift, evaluate, fit, report, score
+from plboost.cli import calibrate, compile, describe, drift, evaluate, export, fit, import_, report, score
 from plboost.errors import PlboostError
 from plboost.jobs.report import CheckError
 from plboost.runtime.progress import log
 from plboost.runtime.termination import Terminated, cleaning_up_on_sigterm
 
-_COMMANDS = (fit, score, evaluate, drift, calibrate, describe, report)
+_COMMANDS = (fit, score, evaluate, drift, calibrate, describe, report, import_, export, compile)
 _REFUSED, _WRONG_FLAG, _CHECK_FAILED = 1, 2, 3
 _INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143  # as shells report those signals
 
@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"plboost {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for module in _COMMANDS:
-        name = module.__name__.rpartition(".")[2]
+        name = module.__name__.rpartition(".")[2].rstrip("_")
         command = commands.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
         )

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
+from plboost.data.batches import batches
 from plboost.data.profile import Profile
 from plboost.data.schema import column, require_columns, require_output_name
+from plboost.data.width import rows_at_a_time
 from plboost.errors import PlboostError
 from plboost.io.storage.failures import attempting
 from plboost.losses.outputs import Output
@@ -74,6 +77,8 @@ class Layout:
             return pl.DataFrame([*passed, *made])
 
         written |= added | _schema_of(later, added | schema)
+        if size := rows_at_a_time([booster.outputs.dtype(), *list(added.values())[1:]]):
+            narrowed = _in_batches(narrowed, size)
         return narrowed.map_batches(score_batch, schema=written, streamable=True)
 
     def _further(self) -> list[pl.Expr]:
@@ -139,6 +144,13 @@ class Layout:
             raise PlboostError(
                 f"The data already has a column {name!r}. {rename} that one out with keep= (--keep)."
             )
+
+
+def _in_batches(rows: pl.LazyFrame, size: int) -> pl.LazyFrame:
+    return register_io_source(
+        lambda *_: (part for batch in batches(rows) for part in batch.iter_slices(size)),
+        schema=rows.collect_schema(),
+    )
 
 
 def _schema_of(expressions: list[pl.Expr], schema: dict[str, pl.DataType]) -> pl.Schema:

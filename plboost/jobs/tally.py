@@ -15,7 +15,7 @@ from plboost.scoring.scorer import Scorer
 
 _SAMPLE_ROWS = 1 << 12
 #: Small batches wait for others, since counting has a cost for each column of each batch.
-_FEWEST_ROWS_COUNTED, _MOST_BATCHES_WAITING = 1 << 15, 256
+_FEWEST_ROWS_COUNTED, _MOST_BATCHES_WAITING, _MOST_CELLS_WAITING = 1 << 15, 256, 1 << 22
 #: Its multiples spread evenly over 32 bits, and fall in step with no period in the rows.
 _GOLDEN = np.uint32(0x9E3779B9)
 
@@ -54,12 +54,15 @@ class Tally:
         cells = [np.zeros(gauge.size, np.int64) for gauge in watch.gauges]
         self._counts = Counts(0, cells, pl.DataFrame(), np.empty(0, np.uint32))
         self._waiting: list[tuple[pl.DataFrame, pl.Series]] = []
-        self._waiting_rows = 0
+        self._waiting_rows, self._fewest_rows = (
+            0,
+            min(_FEWEST_ROWS_COUNTED, _MOST_CELLS_WAITING // len(cells)),
+        )
         self._lock = threading.Lock()
 
     def add(self, batch: pl.DataFrame, scorer: Scorer) -> tuple[Floats, pl.Series]:
         """Score the batch and count it. Gives its raw outputs and its prediction."""
-        is_large = len(batch) >= _FEWEST_ROWS_COUNTED
+        is_large = len(batch) >= self._fewest_rows
         coded = self._watch.coded(batch) if is_large else {}
         raw = scorer.raw(pl.DataFrame(batch.to_dict() | coded) if coded else batch)
         prediction = scorer.response(raw)
@@ -73,7 +76,7 @@ class Tally:
         with self._lock:
             self._waiting.append((batch, prediction))
             self._waiting_rows += len(batch)
-            is_due = self._waiting_rows >= _FEWEST_ROWS_COUNTED or len(self._waiting) >= _MOST_BATCHES_WAITING
+            is_due = self._waiting_rows >= self._fewest_rows or len(self._waiting) >= _MOST_BATCHES_WAITING
         if is_due:
             self._count_waiting()
 

@@ -10,6 +10,8 @@ from polars.testing import assert_frame_equal
 
 import plboost as pb
 from plboost.cli import main
+from plboost.data import width
+from plboost.jobs.tally import Tally
 
 
 @pytest.fixture
@@ -198,3 +200,14 @@ def test_nested_columns_dates_and_exposure_are_watched_as_the_users_columns(out)
         model.score(
             rows.with_columns(fault), out, mode="overwrite", checks=pb.Checks(ignore=name.split(".")[0])
         )
+
+
+def test_very_wide_output_is_made_a_few_rows_at_a_time(out, monkeypatch):
+    model, sizes, add = pb.fit(claims(), "region", n_estimators=2), [], Tally.add
+    monkeypatch.setattr(width, "_MOST_CELLS", 600)
+    monkeypatch.setattr(
+        Tally, "add", lambda tally, batch, scorer: sizes.append(len(batch)) or add(tally, batch, scorer)
+    )
+    assert model.score(claims(), out, explain=True).rows == 200
+    assert sizes == [50] * 4  # 3 probabilities, and 3 contributions to each
+    assert_frame_equal(pl.read_parquet(out), claims().with_columns(model.expr(), model.explain_expr()))
