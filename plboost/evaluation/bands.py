@@ -17,10 +17,9 @@ from plboost.data.schema import (
 from plboost.errors import PlboostError, require_whole
 from plboost.evaluation.evaluate import kind_of
 from plboost.evaluation.judged import Judged
-from plboost.evaluation.labelled import floats, judged, labelled_batches, labelled_source
+from plboost.evaluation.labelled import Labelled, floats, judged, labelled_batches, open_labelled
 from plboost.evaluation.sorter import Sorter
 from plboost.evaluation.tables import class_code, require_kind
-from plboost.io.sources import Source
 from plboost.io.storage.locations import StorageOptions
 from plboost.losses.links import IDENTITY
 from plboost.record import Record
@@ -106,16 +105,16 @@ def double_lift(
 
 def _opened(
     scorer: Scorer, record: Record, data: Any, column: object, storage_options: StorageOptions
-) -> tuple[Source, pl.Schema]:
+) -> tuple[Labelled, pl.Schema]:
     require_kind(scorer, record, "Comparing means", "amounts", "classes", "numbers")
     if not isinstance(column, str):
         raise PlboostError(f"Give the name of a column, not {type(column).__name__}.")
-    source, frame = labelled_source(scorer, record, data, storage_options)
-    return source, frame.collect_schema()
+    opened = open_labelled(scorer, record, data, storage_options)
+    return opened, opened.frame.collect_schema()
 
 
 def _compared(
-    scorer: Scorer, record: Record, source: Source, column: str, label: Any
+    scorer: Scorer, record: Record, source: Labelled, column: str, label: Any
 ) -> Iterator[tuple[pl.Series, Judged]]:
     outputs = scorer.booster.outputs
     code, has_classes = class_code(outputs, label), kind_of(outputs, record) == "classes"

@@ -11,7 +11,7 @@ import polars as pl
 from plboost.errors import PlboostError
 from plboost.evaluation.groups import By as By
 from plboost.evaluation.groups import Groups, keys_of, listed
-from plboost.evaluation.labelled import final_loss, judged, labelled_source
+from plboost.evaluation.labelled import final_loss, judged, open_labelled
 from plboost.evaluation.labelled import final_losses as final_losses
 from plboost.evaluation.labelled import labelled_batches as labelled_batches
 from plboost.evaluation.labelled import labelled_roles as labelled_roles
@@ -79,7 +79,7 @@ def evaluate(
     measured += chosen_metrics(outputs, record, metrics)
     levels = outputs.labels.to_frame() if isinstance(outputs, Quantiles) else None
 
-    source, frame = labelled_source(scorer, record, data, storage_options)
+    source, frame = data = open_labelled(scorer, record, data, storage_options)
     with source.reading():
         keys, packed = keys_of(by, frame), max(frame.collect_schema(), key=len) + "_"
     _require_distinct(list(keys), [*(levels.columns if levels is not None else ()), "rows"], measured)
@@ -89,10 +89,10 @@ def evaluate(
     add = (
         {packed: pl.struct(values.alias(str(at)) for at, values in enumerate(keys.values()))} if keys else {}
     )
-    for batch in groups.large_enough(labelled_batches(scorer, record, source, add=add)):
+    for batch in groups.large_enough(labelled_batches(scorer, record, data, add=add)):
         part = groups.of(batch[packed].struct.unnest()) if keys else None
         rows = replace(judged(scorer, record, batch), part=part, parts=len(groups), centres=centres)
-        counts = added(counts, part, np.ones(batch.height), len(groups))
+        counts = added(counts, part, np.broadcast_to(1.0, batch.height), len(groups))
         for meter, each in zip(meters, rows.each_quantile(), strict=True):
             meter.add(each)
 

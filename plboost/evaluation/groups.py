@@ -12,6 +12,8 @@ from plboost.runtime.arrays import Ints
 
 By = str | pl.Expr | Iterable[str | pl.Expr] | None
 
+_FIRST_ROWS = 4096
+
 
 def listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str | pl.Expr) else [given]
@@ -48,16 +50,15 @@ class Groups:
         return 1 if self._known is None else self._known.height
 
     def of(self, labels: pl.DataFrame) -> Ints:
-        distinct = labels.unique(maintain_order=True)
-        known = (
-            distinct
-            if self._known is None
-            else pl.concat([self._known, distinct]).unique(maintain_order=True)
-        )
-        self._known = known
-        numbered = known.lazy().with_row_index()
-        query = labels.lazy().join(numbered, labels.columns, "left", nulls_equal=True, maintain_order="left")
-        return query.select(pl.col("index").cast(pl.Int64)).collect(engine="in-memory").to_series().to_numpy()
+        """The number of each row's group."""
+        if self._known is None:  # the first rows usually show every label, and a look-up is the cheaper pass
+            self._known = labels.head(_FIRST_ROWS).unique(maintain_order=True)
+        numbers = _looked_up(labels, self._known)
+        if (is_new := numbers < 0).any():
+            fresh = (labels := labels.filter(is_new)).unique(maintain_order=True)
+            numbers[is_new] = len(self) + _looked_up(labels, fresh)
+            self._known = pl.concat([self._known, fresh])
+        return numbers
 
     def large_enough(self, batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         """Each batch costs a pass over all the groups, so batches grow with them, to keep the time linear."""
@@ -76,3 +77,15 @@ class Groups:
             return np.zeros(1, np.int64), []
         order, *labels = self._known.with_row_index().sort(self._known.columns, nulls_last=True)
         return order.cast(pl.Int64).to_numpy(), labels
+
+
+def _looked_up(labels: pl.DataFrame, distinct: pl.DataFrame) -> Ints:
+    """Each row's place among the `distinct` rows, or -1."""
+    places = distinct.lazy().with_row_index()
+    found = labels.lazy().join(places, labels.columns, "left", nulls_equal=True, maintain_order="left")
+    return (
+        found.select(pl.col("index").cast(pl.Int64).fill_null(-1))
+        .collect()
+        .to_series()
+        .to_numpy(writable=True)
+    )

@@ -23,7 +23,7 @@ class Judged:
     loss: Loss | None
     y: Floats  # class codes, for classes
     raw: Floats  # [output, row]
-    weight: Floats
+    given_weight: Floats | None
     #: The offset plus the log of exposure, for a model with the log link that has either.
     log_exposure: Floats | None = None
     query: Array | None = None
@@ -61,6 +61,10 @@ class Judged:
         return [(0, 1 - self.y), (1, self.y)] if is_binary else [(self.codes, np.ones(len(self.y)))]
 
     @cached_property
+    def weight(self) -> Floats:
+        return np.ones(len(self.y)) if self.given_weight is None else self.given_weight
+
+    @cached_property
     def part_of_row(self) -> Ints:
         return np.zeros(len(self.y), np.int64) if self.part is None else self.part
 
@@ -73,6 +77,10 @@ class Judged:
         """Of a model with one output."""
         link = self.outputs.link
         return self.raw[0] if link == IDENTITY else _computed(link.inverse(pl.col("f")), f=self.raw[0])
+
+    @cached_property
+    def centred(self) -> Floats:
+        return self.y - self.centre("y", self.y)
 
     @cached_property
     def residual(self) -> Floats:

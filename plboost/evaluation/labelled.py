@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -44,13 +44,19 @@ def labelled_roles(scorer: Scorer, record: Record) -> Roles:
     )
 
 
-def labelled_source(
-    scorer: Scorer, record: Record, data: Any, storage_options: StorageOptions
-) -> tuple[Source, pl.LazyFrame]:
-    """The data, checked against the model, and its rows with any target or weight that is computed."""
+class Labelled(NamedTuple):
+    """Data that has been checked against a model."""
+
+    source: Source
+    #: Its rows, with any target or weight that is computed.
+    frame: pl.LazyFrame
+
+
+def open_labelled(scorer: Scorer, record: Record, data: Any, storage_options: StorageOptions) -> Labelled:
+    if isinstance(data, Labelled):
+        return data
     roles = labelled_roles(scorer, record)
-    is_open = isinstance(data, Source) and data.dtypes == roles.dtypes  # opening a CSV file again takes time
-    source = data if is_open else open_source(data, storage_options=storage_options, dtypes=roles.dtypes)
+    source = open_source(data, storage_options=storage_options, dtypes=roles.dtypes)
     with source.reading():
         schema = source.frame.collect_schema()
         for role, name in roles.numbers.items():
@@ -61,7 +67,7 @@ def labelled_source(
                 )
         roles.check_present(schema)
         scorer.check(schema)
-        return source, roles.with_computed(source.frame)
+        return Labelled(source, roles.with_computed(source.frame))
 
 
 def labelled_batches(
@@ -79,7 +85,7 @@ def labelled_batches(
     the last batch, with their count.
     """
     roles, loss = labelled_roles(scorer, record), rebuild_loss(record.loss)
-    source, frame = labelled_source(scorer, record, data, storage_options)
+    source, frame = open_labelled(scorer, record, data, storage_options)
     audit, rows, add = Audit({}), 0, add or {}
     with source.reading():
         require_columns(keep, frame.collect_schema(), "`keep`")
@@ -118,7 +124,7 @@ def judged(scorer: Scorer, record: Record, batch: pl.DataFrame, raw: Floats | No
         loss,
         floats(_coded(roles, batch)[record.target]),
         scorer.raw(batch) if raw is None else raw,
-        np.ones(batch.height) if record.weight is None else floats(batch[record.weight]),
+        None if record.weight is None else floats(batch[record.weight]),
         offset if isinstance(offset, np.ndarray) else None,
         None if roles.group is None else unnamed(batch[roles.group]).hash().to_numpy(),
     )

@@ -126,7 +126,7 @@ def measure(
     `y` has codes for classes, `raw` is [output, row], and `log_exposure` is the part of it that the offset and the
     exposure make up.
     """
-    weight = np.ones(len(y)) if weight is None else np.asarray(weight, np.float64)
+    weight = None if weight is None else np.asarray(weight, np.float64)
     log_exposure = log_exposure if outputs.link == LOG else None
     values = []
     for rows in Judged(

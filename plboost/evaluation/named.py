@@ -53,7 +53,7 @@ def ndcg(depth: int, name: str = "ndcg") -> Named:
     return Named(name, True, (partial(Queries, depth),), np.asarray)
 
 
-def _sums(term: Callable[[Judged], Array | float]) -> Callable[[], Tally]:
+def _sums(term: Callable[[Judged], Array]) -> Callable[[], Tally]:
     return partial(Sums, term)
 
 
@@ -61,20 +61,16 @@ def _mean(name: str, higher_is_better: bool | None, term: Callable[[Judged], Arr
     return Named(name, higher_is_better, (_sums(term), WEIGHT), np.divide)
 
 
-def _centred(rows: Judged) -> Floats:
-    return rows.y - rows.centre("y", rows.y)
-
-
 def _variance(centred: Floats, squares: Floats, weight: Floats) -> Floats:
     variance = squares / weight - (centred / weight) ** 2
     return np.where(variance > _NO_VARIANCE * squares / weight, variance, 0.0)
 
 
-WEIGHT = _sums(lambda rows: 1.0)
+WEIGHT = _sums(lambda rows: np.broadcast_to(1.0, len(rows.y)))
 EXPOSURE = _sums(lambda rows: rows.exposure)
 _TARGET, _PREDICTION = _sums(lambda rows: rows.y), _sums(lambda rows: rows.prediction)
 _SQUARES = _sums(lambda rows: rows.residual**2)
-_SPREAD = (_sums(_centred), _sums(lambda rows: _centred(rows) ** 2), WEIGHT)
+_SPREAD = (_sums(lambda rows: rows.centred), _sums(lambda rows: rows.centred**2), WEIGHT)
 _LOSS = _mean("loss", False, lambda rows: rows.losses)
 _R2 = Named(
     "r2", True, (_SQUARES, *_SPREAD), lambda errors, *spread: 1 - errors / spread[2] / _variance(*spread)

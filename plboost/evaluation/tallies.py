@@ -25,11 +25,12 @@ class Tally(Protocol):
 class Sums:
     """The weighted sum of a term."""
 
-    def __init__(self, term: Callable[[Judged], Array | float]) -> None:
+    def __init__(self, term: Callable[[Judged], Array]) -> None:
         self._term, self._sums = term, np.zeros(0)
 
     def add(self, rows: Judged) -> None:
-        terms = self._term(rows) * rows.weight
+        terms = np.asarray(self._term(rows), np.float64)
+        terms = terms if rows.given_weight is None else terms * rows.weight
         self._sums = added(self._sums, rows.part, terms, rows.parts)
 
     def result(self) -> Floats:
@@ -151,7 +152,9 @@ class Queries:
 
 def added(sums: Floats, cell: Ints | None, terms: Floats, cells: int) -> Floats:
     """`sums`, grown to `cells`, with each term added to its cell. Without `cell` there is only one."""
-    more = terms.sum(keepdims=True) if cell is None else np.bincount(cell, terms, cells).astype(np.float64)
+    more = terms.sum(keepdims=True) if cell is None else np.zeros(cells)
+    if cell is not None:
+        np.add.at(more, cell, terms)
     more[: len(sums)] += sums
     return more
 

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import plboost as pb
-from plboost.evaluation import labelled, sorter
+from plboost.evaluation import groups, labelled, sorter
 
 FEW_TREES = {
     "features": ["x", "region"],
@@ -57,5 +57,6 @@ def claims():
 def small_batches(monkeypatch):
     """Small data takes the path of large data: many batches, and sorted runs on disk."""
     monkeypatch.setattr(labelled, "batches", lambda frame: frame.collect().iter_slices(130))
+    monkeypatch.setattr(groups, "_FIRST_ROWS", 2)
     monkeypatch.setattr(sorter, "RUN_ROWS", 100)
     monkeypatch.setattr(sorter, "BLOCK_ROWS", 16)
