@@ -5,7 +5,6 @@ rule asks for a symptom that training all but lacked, in more rows than training
 """
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -38,8 +37,14 @@ _UNIT_FACTOR, _LARGE_UNIT_FACTOR, _FAR_FACTOR = 8, 50, 30
 _DAY = float(NANOSECONDS["day"])
 _YEAR = 365.25 * _DAY
 _NO_VALUE = frozenset(
-    ["", "?", "-", "n", "na", "nan", "nil", "none", "null", "missing", "unknown", "undefined"]
+    ["", "?", "-", "\\n", "na", "nan", "nil", "none", "null", "missing", "unknown", "undefined"]
 )
+_SPELLING = [
+    (r"[\u0300-\u036f]", ""),
+    ("_", " "),
+    (r"(\p{L})[\s./-]+\b|\b[\s./-]+(\p{L})", "${1}${2}"),
+    (r"^0*(\d+)(\.0*)?$", "${1}"),
+]
 #: The most that two lists of category shares can differ, in total variation, and be one mix under other names.
 _SAME_MIX = 0.2
 
@@ -75,8 +80,10 @@ def fault_of(gauge: Gauge, profile: Profile, rows: int, missing: int, sample: pl
         return None
     if kind in ("date", "datetime"):
         return _sentinel(evidence, values, _as_date) or _other_era(evidence, values)
-    show = "{:.6g}".format if kind != "duration" else lambda value: f"{value / 1e9:.6g} s"
-    return _sentinel(evidence, values, show) or _other_units(evidence, values, show)
+    show = "{:,.10g}".format if kind != "duration" else lambda value: f"{value / 1e9:,.10g} s"
+    return _sentinel(evidence, values, show) or _other_units(
+        evidence, values, lambda size: show(float(f"{size:.3g}"))
+    )
 
 
 def _as_date(nanoseconds: float) -> str:
@@ -104,8 +111,8 @@ def _sentinel(evidence: _Evidence, values: Floats, show: Callable[[float], str])
     if not (is_sentinel and evidence.exceeds(share * evidence.present, trained)):
         return None
     return (
-        f"is {show(value)} in {share * evidence.present / evidence.rows:.0%} of rows, against "
-        f"{trained:.1%} in training, as if that stood for no value"
+        f"is {show(usual[0] if usual else value)} in {share * evidence.present / evidence.rows:.0%} of rows, "
+        f"against {trained:.1%} in training, as if that stood for no value"
     )
 
 
@@ -162,17 +169,21 @@ def _other_units(evidence: _Evidence, values: Floats, show: Callable[[float], st
 def _text_fault(evidence: _Evidence, gauge: TextGauge, values: pl.Series) -> str | None:
     unseen = values.filter(gauge.cells(values) == UNSEEN)
     share = len(unseen) / max(len(values), 1)
-    if share < _MANY or not evidence.exceeds(share * evidence.present):
+    usual = evidence.summary["counts"][UNSEEN] / max(sum(evidence.summary["counts"][UNSEEN:]), 1)
+    if share < min(usual + _MANY, _NEARLY_ALL) or not evidence.exceeds(share * evidence.present):
         return None
     counted = unseen.alias("name").value_counts().sort("count", "name", descending=[True, False])
     shares = {name: count / len(values) for name, count in counted.rows()}
     commonest = next(iter(shares))
 
-    known = {_folded(name): name for name in gauge.known.categories}
-    respelt = [name for name in shares if _folded(name) in known]
-    if sum(shares[name] for name in respelt) >= max(_MANY, share / 2):
-        return f"has {respelt[0]!r} where training had {known[_folded(respelt[0])]!r}, as if respelt"
-    if shares[commonest] >= _NEARLY_ALL and _folded(commonest.strip("<>()[]#\\ ")) in _NO_VALUE:
+    folded, known = _folded(shares), _folded(gauge.known.categories)
+    if (respelt := counted.filter(folded.is_in(known.implode())))["count"].sum() >= max(
+        _MANY, share / 2
+    ) * len(values):
+        name = respelt["name"][0]
+        trained = gauge.known.categories[known.index_of(_folded([name]).item()) or 0]
+        return f"has {name!r} where training had {trained!r}, as if respelt"
+    if shares[commonest] >= _NEARLY_ALL and folded[0].strip("<>()[]#") in _NO_VALUE:
         return f"is {commonest!r} in {shares[commonest]:.0%} of rows, as if that stood for no value"
     if share >= _NEARLY_ALL and _is_recoded(evidence.summary, shares):
         return (
@@ -195,9 +206,9 @@ def _patterns(names: Iterable[str]) -> set[str]:
     return {re.sub(r"\d+", "0", name) for name in names if re.search(r"\d", name)}
 
 
-def _folded(name: str) -> str:
-    """Without case, accents, padding, quotes, separators between words, or a number's idle zeros."""
-    letters = unicodedata.normalize("NFKD", name.casefold()).strip("\"' \t\r\n\ufeff")
-    if number := re.fullmatch(r"0*(\d+)(\.0*)?", letters):
-        return number[1]
-    return re.sub(r"[\u0300-\u036f]|(?<=[^\W\d])[\s_./-]+(?=\w)|(?<=\w)[\s_./-]+(?=[^\W\d])", "", letters)
+def _folded(names: Iterable[str]) -> pl.Series:
+    """Without case, accents, padding, quotes, separators beside a letter, or a number's idle zeros."""
+    text = pl.first().str.to_lowercase().str.normalize("NFKD").str.strip_chars("\"' \t\r\n\ufeff")
+    for pattern, kept in _SPELLING:
+        text = text.str.replace_all(pattern, kept)
+    return pl.DataFrame(pl.Series(list(names), dtype=pl.String)).select(text).to_series()

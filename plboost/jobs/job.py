@@ -10,6 +10,7 @@ import polars as pl
 
 from plboost.data.schema import require_columns
 from plboost.errors import PlboostError
+from plboost.evaluation.groups import listed
 from plboost.evaluation.watch import Watch
 from plboost.io.publish import Mode, Outcome, OutputFormat, name_of, open_destination
 from plboost.io.sources import open_source
@@ -17,7 +18,7 @@ from plboost.io.storage.failures import attempting
 from plboost.io.storage.locations import StorageOptions
 from plboost.jobs.checks import Checks, Inspection
 from plboost.jobs.report import CheckError, Failure, ScoreReport
-from plboost.jobs.rows import Columns, Layout, Observer, ScoringPlan
+from plboost.jobs.rows import Layout, Observer, ScoringPlan
 from plboost.jobs.tally import Tally
 from plboost.losses.outputs import Output
 from plboost.runtime.arrays import Floats
@@ -33,7 +34,7 @@ FINGERPRINT_KEY = "plboost.fingerprint"
 class JobOptions:
     """The options of `Model.score` that mean the same locally and on a cluster."""
 
-    keep: Columns | None
+    keep: str | pl.Expr | Sequence[str | pl.Expr] | None
     partition_by: str | Sequence[str] | None
     mode: Mode
     replace_where: str | None
@@ -83,7 +84,7 @@ class Job:
         self.action = f"score {self.source.name} into {self.target.name}"
         self.layout = Layout(
             plan=plan,
-            keep=options.keep,
+            keep=None if options.keep is None else listed(options.keep),
             needed=needed,
             name=options.name,
             output=options.output,

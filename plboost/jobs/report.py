@@ -11,6 +11,8 @@ from plboost.errors import PlboostError
 _FEATURES_PRINTED, _FAILURES_WORDED = 20, 3
 #: By custom, a smaller population stability index means no change.
 _PSI_WORTH_PRINTING = 0.1
+#: Over the number of rows, about the most that ordinary rows show.
+_PSI_BY_CHANCE = 80
 
 
 class Failure(NamedTuple):
@@ -67,9 +69,9 @@ class ScoreReport:
     def _figures(self) -> list[str]:
         table, counted = pl.concat([self.features, self.predictions]), ["missing", "unseen", "out_of_range"]
         odd, psi = pl.sum_horizontal(counted), pl.col("psi")
-        worst = table.filter((odd > 0) | (psi >= _PSI_WORTH_PRINTING)).sort(
-            odd, psi, descending=True, nulls_last=True, maintain_order=True
-        )
+        worst = table.filter(
+            (odd > 0) | (psi >= _PSI_WORTH_PRINTING + _PSI_BY_CHANCE / max(self.rows, 1))
+        ).sort(odd, psi, descending=True, nulls_last=True, maintain_order=True)
         if worst.is_empty():
             has_profile = table["psi"].count() > 0
             return [

@@ -1,6 +1,6 @@
 """The rows that a job writes, as a query over the rows that it reads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -18,7 +18,6 @@ from plboost.runtime.arrays import Floats
 from plboost.scoring.scorer import Scorer
 from plboost.trees.booster import Booster
 
-Columns: TypeAlias = str | pl.Expr | Sequence[str | pl.Expr]
 #: Scores and counts each batch of the columns that the model reads, as `Tally.add` does.
 Observer: TypeAlias = Callable[[pl.DataFrame, Scorer], tuple[Floats, pl.Series]]
 
@@ -38,7 +37,7 @@ class Layout:
     """The columns of a job's output."""
 
     plan: ScoringPlan
-    keep: Columns | None
+    keep: list[str | pl.Expr] | None
     #: Columns that are kept in any case, if the source has them.
     needed: tuple[str, ...]
     name: str
@@ -107,9 +106,7 @@ class Layout:
         keep = schema.names() if self.keep is None else self.keep
         kept, later, plain = [], [], set()
         names: dict[str, None] = {}
-        for wanted in (
-            keep if isinstance(keep, Sequence | set | pl.Series) and not isinstance(keep, str) else [keep]
-        ):
+        for wanted in keep:
             if isinstance(wanted, str):
                 if wanted not in schema:
                     require_columns([wanted], schema, "`keep`")

@@ -38,8 +38,8 @@ def test_the_report_tells_what_was_read_and_what_was_committed(capsys):
     job += ["--mode", "append", "--job-id", "night 10"]
     first, retry = report_of(job, capsys), report_of(job, capsys)
     facts = ["source", "source_version", "where", "version", "already_landed", "rows", "failures"]
-    assert [first[name] for name in facts] == ["feed", 1, LAST_DAY, 0, False, 2000, []]
-    assert [retry[name] for name in facts] == ["feed", 1, LAST_DAY, 0, True, 0, []]
+    assert [first[name] for name in facts] == [os.path.realpath("feed"), 1, LAST_DAY, 0, False, 2000, []]
+    assert [retry[name] for name in facts] == [os.path.realpath("feed"), 1, LAST_DAY, 0, True, 0, []]
     assert 0 < first["predictions"]["prediction"]["psi"] < 0.05
     assert main(job) == 0
     assert "already landed" in capsys.readouterr().out

@@ -6,18 +6,28 @@ import subprocess
 import sys
 from dataclasses import fields
 from functools import partial
-from pathlib import Path
 
 import polars as pl
 import pytest
 from dask_cluster import assert_same_model, client, worker_pids, write_uneven  # noqa: F401
-from lakehouse import SECRET, Target, bucket, claims, claims_model, s3_endpoint, scored, target  # noqa: F401
+from lakehouse import (  # noqa: F401
+    INCREMENTAL,
+    SECRET,
+    Target,
+    bucket,
+    claims,
+    claims_model,
+    s3_endpoint,
+    scored,
+    target,
+)
 from polars.testing import assert_frame_equal
 
 import plboost as pb
 from plboost.cluster import scoring, workers
 from plboost.cluster.scoring import _PieceScoring, score_on_cluster
-from plboost.jobs.job import JobOptions, ScoringPlan
+from plboost.jobs.job import JobOptions
+from plboost.jobs.rows import ScoringPlan
 
 # ruff: noqa: F811
 
@@ -30,33 +40,31 @@ def source(tmp_path, monkeypatch):
     return write_uneven(ROWS, tmp_path / "claims")
 
 
-def score(client, source, target, outputs=(), **settings):
-    plan = ScoringPlan(claims_model().booster, claims_model().fingerprint, outputs)
+def score(client, source, target, **settings):
+    plan = ScoringPlan(claims_model().booster, claims_model().fingerprint, (), claims_model().record.profile)
     public = pb.Model.score.__kwdefaults__
     defaults = {option.name: public[option.name] for option in fields(JobOptions)}
     options = JobOptions(**defaults | target.settings | settings)
     return score_on_cluster(client, plan, source, target.address, options)
 
 
-def assert_holds(target, rows):
-    assert_frame_equal(target.read(), scored(rows), check_column_order=False)
-
-
 def test_the_output_and_report_are_the_local_ones(client, source, target, tmp_path):
     report = score(client, source, target)
-    assert_holds(target, ROWS)
+    target.assert_holds(ROWS)
     assert not target.strays()
     local = claims_model().score(source, tmp_path / "local.parquet")
     assert (report.rows, report.fingerprint) == (1000, local.fingerprint)
     assert_frame_equal(report.features, local.features)
+    assert_frame_equal(report.predictions, local.predictions)
     with pytest.raises(pb.PlboostError, match="already exists"):
         score(client, source, target)
 
 
 @pytest.mark.parametrize("name", ["scores.parquet", "scores"])
 def test_model_score_keeps_the_order_of_rows(client, source, tmp_path, name):
-    claims_model().score(source, tmp_path / name, keep="id", name="p", client=client)
-    assert_frame_equal(pl.read_parquet(tmp_path / name), scored(ROWS).select("id", p="prediction"))
+    keep = ["id", pl.col("age") // 10]
+    claims_model().score(source, tmp_path / name, keep=keep, name="p", client=client)
+    assert_frame_equal(pl.read_parquet(tmp_path / name), scored(ROWS).select(*keep, p="prediction"))
 
 
 def test_no_rows(client, target):
@@ -77,7 +85,7 @@ def test_a_worker_killed_after_writing_its_part_adds_no_rows(client, source, tar
 
     monkeypatch.setattr(scoring, "_PieceScoring", DyingOnce)
     assert score(client, source, target).rows == 1000
-    assert_holds(target, ROWS)
+    target.assert_holds(ROWS)
     client.wait_for_workers(2)
     assert int(marker.read_text()) not in worker_pids(client)
 
@@ -92,8 +100,8 @@ def test_a_failed_piece_leaves_the_old_output_and_nothing_else(client, source, t
 
     failing = pl.col("id").map_batches(refuse_late_rows, pl.Int64, is_elementwise=True).alias("checked")
     with pytest.raises(pb.PlboostError, match="a bad row"):
-        score(client, source, target, (failing,), mode="overwrite")
-    assert_holds(target, old)
+        score(client, source, target, keep=[pl.all(), failing], mode="overwrite")
+    target.assert_holds(old)
     assert not target.strays()
 
 
@@ -116,17 +124,35 @@ def test_a_killed_driver_publishes_nothing_and_the_next_run_clears_up(client, so
         [sys.executable, "-c", KILLED_DRIVER, model, source, lake.address, client.scheduler.address]
     )
     assert killed.returncode == -signal.SIGKILL
-    assert_holds(lake, old)
+    lake.assert_holds(old)
     score(client, source, lake, mode="overwrite")
-    assert_holds(lake, ROWS)
+    lake.assert_holds(ROWS)
     assert not lake.strays()
 
 
-def test_workers_that_do_not_share_the_drivers_disk_are_refused(client, source, tmp_path, monkeypatch):
-    monkeypatch.setattr(scoring, "_workspace_of", lambda target: Path(target.place(), "only on the driver"))
-    with pytest.raises(pb.PlboostError, match="shared file system"):
-        score(client, source, lake := Target("delta", tmp_path / "lake"))
-    assert not lake.exists()
+@INCREMENTAL
+def test_an_incremental_job_run_twice_lands_once_and_keeps_the_rest(client, target, how):
+    is_north = pl.col("region") == "north"
+    target.score(old := claims(60, first_id=5000).filter(~is_north))
+    reports = [score(client, ROWS.filter(is_north), target, **how) for _ in range(2)]
+    target.assert_holds(old, ROWS.filter(is_north))
+    assert [report.already_landed for report in reports] == [False, "job_id" in how]
+
+
+def test_the_workers_rows_are_checked_together_before_anything_is_published(client, tmp_path):
+    lake = Target("delta", tmp_path / "lake")
+    lake.score(old := claims(10))
+    claims(1000).with_columns(pl.col("region").cast(pl.Categorical), age=pl.col("age") * 12).write_parquet(
+        source := tmp_path / "months.parquet"
+    )
+    with pytest.raises(pb.CheckError, match="'age' is typically"):
+        score(client, source, lake, mode="overwrite")
+    lake.assert_holds(old)
+    assert not lake.strays()
+    assert (
+        score(client, source, lake, mode="overwrite", checks=pb.Checks(min_rows=1000, ignore="age")).rows
+        == 1000
+    )
 
 
 def test_fitting_and_scoring_in_an_object_store(client, bucket):

@@ -115,6 +115,7 @@ BROKEN = {
         x.rank("dense").cast(pl.String),
         pl.lit(""),
         pl.lit("<NA>"),
+        pl.lit(r"\N"),
         pl.lit(None),
     ],
     "codes": [x.str.strip_chars_start("0"), x.cast(pl.Float64).cast(pl.String)],
@@ -139,7 +140,7 @@ ORDINARY = {
     "timestamps": [pl.lit(datetime(2040, 1, 1))],
     "cities": [pl.lit("Lima"), pl.lit("Oslo"), x.replace("New York", "Lima"), x.replace("Oslo", "OSLO")],
     "codes": [pl.lit("099"), "1" + x],
-    "grades": [pl.lit("A-"), x.replace("A", "A+")],
+    "grades": [pl.lit("A-"), pl.lit("N"), x.replace("A", "A+")],
     "months": [x.str.replace("2024", "2025")],
 }
 

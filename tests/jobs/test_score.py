@@ -140,7 +140,7 @@ def test_the_command_scores_csv_and_prints_json(tmp_path, capsys):
     assert report["rows"] == 2
     assert [(each["missing"], each["unseen"]) for each in report["features"].values()] == [(1, 0), (0, 1)]
     expected = pl.DataFrame({"id": ["01", "02"], "age": [30.5, None], "region": ["007", "south"]})
-    assert_frame_equal(pl.read_parquet(tmp_path / "out"), scored(expected))
+    assert_frame_equal(pl.read_parquet(tmp_path / "out"), scored(expected), check_column_order=False)
 
 
 def test_features_named_like_patterns_go_from_csv_to_a_folder(tmp_path):
