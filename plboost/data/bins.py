@@ -83,8 +83,8 @@ class CategoryBins:
         return pl.Enum(pl.Series(self.categories, dtype=pl.String))
 
     @cached_property
-    def _bin_of_code(self) -> Bytes:
-        return np.array([*self.bins, MISSING_BIN], np.uint8)
+    def _bin_of_code(self) -> Array:
+        return np.array([*self.bins, MISSING_BIN], np.min_scalar_type(self.count))
 
     def of(self, column: pl.Series, by_position: Array | None = None) -> Array:
         """The bin of each value of a String, Categorical or Enum column.
