@@ -16,7 +16,7 @@ import polars as pl
 
 from plboost.data.ordered import NANOSECONDS, Stored, Threshold, store
 from plboost.data.schema import Feature
-from plboost.runtime.arrays import Array, Floats
+from plboost.runtime.arrays import Array, Floats, Ints
 
 #: `rows` of training, how many were `sampled`, and a Summary for each of `columns` and `predictions` by name.
 Profile: TypeAlias = dict[str, Any]
@@ -43,14 +43,16 @@ def as_floats(column: Stored) -> Floats:
     return (column.values[column.present()].astype(np.float64) + column.domain.shift) * column.domain.unit
 
 
-def count_sentinels(rising: Floats) -> Array:
+def count_sentinels(rising: Floats) -> Ints:
     """How often each of SENTINELS occurs, also as a 32-bit float."""
     slack = np.abs(SENTINELS) * 1e-7
-    return rising.searchsorted(SENTINELS + slack, "right") - rising.searchsorted(SENTINELS - slack)
+    counts: Ints = rising.searchsorted(SENTINELS + slack, "right") - rising.searchsorted(SENTINELS - slack)
+    return counts
 
 
 def quantiles_of(rising: Array, levels: Any) -> Array:
-    return rising[np.rint(np.multiply(levels, len(rising) - 1)).astype(np.int64)]
+    positions: Ints = np.rint(np.multiply(levels, len(rising) - 1)).astype(np.int64)
+    return rising[positions]
 
 
 def summary_of(counts: list[int], sentinels: Mapping[str, int] = {}, **more: Any) -> Summary:
@@ -168,7 +170,8 @@ def _is_summary(summary: Any, kind: str, sampled: int) -> bool:
     return (
         is_sound
         and _are_counts(counts)
-        and (len(counts), sum(counts)) == (cells, sampled)
+        and len(counts) == cells
+        and 0 < sum(counts) <= sampled
         and isinstance(peaks, dict)
         and "missing" in peaks
         and all(type(share) is float and 0 <= share <= 1 for share in peaks.values())

@@ -19,7 +19,7 @@ Role = Literal["feature", "offset", "exposure", "prediction"]
 
 #: Stands for any smaller share in a population stability index, which is infinite for an empty cell.
 _LEAST_SHARE = 1e-4
-_KERNEL_PAYS_FROM_ROWS = 4096
+_KERNEL_PAYS_FROM_ROWS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +147,7 @@ class TextGauge(Gauge):
         return counts
 
     def unseen(self, counts: Ints) -> Floats:
-        return counts[:, UNSEEN] * (1.0 if self.known.categories else np.nan)
+        return counts[:, UNSEEN].astype(np.float64) if self.known.categories else np.full(len(counts), np.nan)
 
 
 def _kernel_pays(values: pl.Series) -> bool:

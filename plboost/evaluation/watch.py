@@ -1,5 +1,6 @@
 """Which of a model's columns are compared with training, and making the profile that they are compared with."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -22,7 +23,7 @@ from plboost.scoring.inputs import Inputs
 from plboost.scoring.scorer import Scorer
 from plboost.trees.booster import Booster
 
-_NAMES_PROFILED = 20
+_NAMES_PROFILED, _MOST_VALUES_PREDICTED = 20, 1 << 21
 #: A feature matters from this share of the model's gain, or from half an even share if that is less.
 _GAIN_THAT_MATTERS = 0.01
 
@@ -138,9 +139,9 @@ def make_profile(
         "columns": {},
         "predictions": {},
     }
-    for gauge, values in zip(
-        watch.gauges, watch.columns(sample, Scorer(booster).predict(sample)), strict=True
-    ):
+    step = math.ceil(len(sample) * len(booster.outputs) / _MOST_VALUES_PREDICTED)
+    prediction = Scorer(booster).predict(sample.gather_every(step) if step > 1 else sample)
+    for gauge, values in zip(watch.gauges, watch.columns(sample, prediction), strict=True):
         name, group = gauge.feature.name, "predictions" if gauge.role == "prediction" else "columns"
         if isinstance(gauge, TextGauge):
             summary = _summarise_text(gauge, values, _NAMES_PROFILED * (name in split_on))

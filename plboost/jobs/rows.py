@@ -64,12 +64,9 @@ class Layout:
             *passed, packed = batch.get_columns()
             frame = packed.struct.unnest()
             raw, prediction = observe(frame, scorer)
-            made = [
-                (prediction if self.output == "prediction" else scorer.response(raw, self.output)).alias(
-                    self.name
-                )
-            ]
-            made += frame.select(further).get_columns() if further else []
+            if self.output != "prediction":
+                prediction = scorer.response(raw, self.output)
+            made = [prediction.alias(self.name), *(frame.select(further) if further else ())]
             if later:
                 known = frame.hstack([each for each in made if each.name not in schema])
                 made += known.select(later).get_columns()
@@ -104,7 +101,9 @@ class Layout:
     def _kept(self, schema: pl.Schema, added: pl.Schema) -> tuple[list[pl.Expr], list[str], list[pl.Expr]]:
         """What to take from the source; the names of all that is kept; and what to compute after predicting."""
         keep = schema.names() if self.keep is None else self.keep
-        kept, later, plain = [], [], set()
+        kept: list[pl.Expr] = []
+        later: list[pl.Expr] = []
+        plain: set[str] = set()
         names: dict[str, None] = {}
         for wanted in keep:
             if isinstance(wanted, str):
