@@ -27,7 +27,8 @@ MISSING, UNSEEN, OTHER = range(3)
 SIZE_LEVELS = (0, 0.001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999, 1)
 #: What feeds write where they have no value. The last is 1900-01-01.
 SENTINELS = np.array(
-    [0, -1, -9, *(sign * (10**digits - 1) for digits in range(2, 11) for sign in (1, -1))]
+    [0, -1, -9, 2**8 - 1, 2**15 - 1, 2**16 - 1, 2**31 - 1]
+    + [sign * (10**digits - 1) for digits in range(2, 11) for sign in (1, -1)]
     + [sign * nines for nines in (99.9, 999.9, 9999.9) for sign in (1, -1)]
     + [-25_567.0 * NANOSECONDS["day"]]
 )

@@ -107,7 +107,10 @@ def _sentinel(evidence: _Evidence, values: Floats, show: Callable[[float], str])
         is_alone = np.count_nonzero(values > high if value > high else values <= low) < 1.1 * count
         reach = max(abs(low), abs(high))
         is_wild = abs(value) > 1000 * reach or (value < -reach and low > -0.01 * reach)
-        is_sentinel = (bool(usual) or is_wild) and is_alone and share >= _MANY
+        could_be_an_id = 0 < value < 999 and not summary["peaks"]["missing"]
+        is_sentinel = (
+            (bool(usual) or is_wild) and is_alone and share >= (_NEARLY_ALL if could_be_an_id else _MANY)
+        )
     if not (is_sentinel and evidence.exceeds(share * evidence.present, trained)):
         return None
     return (
