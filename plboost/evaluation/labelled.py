@@ -28,6 +28,8 @@ from plboost.record import Record
 from plboost.runtime.arrays import Floats
 from plboost.scoring.scorer import Scorer
 
+_OUTPUTS_PER_BATCH = 1 << 20
+
 
 def labelled_roles(scorer: Scorer, record: Record) -> Roles:
     """Only ranking needs the `group` again, and a `time` that matters is a feature."""
@@ -92,8 +94,8 @@ def labelled_batches(
         frame = frame.with_columns(values.alias(name) for name, values in add.items())
         for batch in batches(replace(roles, classes=None).read(frame, [*keep, *add])):
             audit, rows = audit.merged(Audit.of(_coded(roles, batch), roles, loss)), rows + batch.height
-            if batch.height and not any(audit.faults.values()):
-                yield batch
+            if not any(audit.faults.values()):
+                yield from batch.iter_slices(_OUTPUTS_PER_BATCH // len(scorer.booster.outputs))
     audit.require_clean(rows, roles, loss, "data")
 
 

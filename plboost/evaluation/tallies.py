@@ -72,14 +72,19 @@ class Curves:
         self._shape = (0, 0)
 
     def add(self, rows: Judged) -> None:
-        codes = range(len(rows.raw)) if len(rows.raw) > 2 else [1]
-        self._shape = (rows.parts, len(codes))
-        for place, code in enumerate(codes):
-            one = rows.of_class(code) if rows.outputs.link == SOFTMAX else rows
-            keys = {"curve": rows.part_of_row * len(codes) + place, "rank": -one.rate}
-            self._sorter.add(
-                pl.DataFrame(keys | {"found": one.weight * one.y, "size": one.weight * rows.exposure})
-            )
+        if rows.outputs.link == SOFTMAX:
+            codes = np.arange(len(rows.raw)) if len(rows.raw) > 2 else np.array([1])
+            score, y = rows.chances[codes], rows.codes == codes[:, None]
+        else:
+            score, y = rows.rate[None], rows.y[None]
+        self._shape = (rows.parts, count := len(score))
+        columns = {
+            "curve": rows.part_of_row * count + np.arange(count)[:, None],
+            "rank": -score,
+            "found": rows.weight * y,
+            "size": np.tile(rows.weight * rows.exposure, count),
+        }
+        self._sorter.add(pl.DataFrame({name: values.ravel() for name, values in columns.items()}))
 
     def steps(self) -> Iterator[Steps]:
         last_curve, reached = -1, [0.0, 0.0]
