@@ -7,16 +7,14 @@ import atexit
 import os
 import shutil
 import sys
+import tempfile
 from functools import cache
+from pathlib import Path
 
 import duckdb
 import numpy as np
 import polars as pl
 import pytest
-
-from plboost.convert.native import native_expr
-from plboost.convert.onnx_model import to_onnx
-from plboost.convert.sql import to_sql
 
 # No model under test was trained in this zone, and it is no zone's name.
 SESSION_ZONE = "+05:30"
@@ -30,14 +28,14 @@ needs_postgres = pytest.mark.skipif(not POSTGRES, reason="set PLBOOST_TEST_POSTG
 
 
 def native(model, rows, output="prediction"):
-    return rows.lazy().select(native_expr(model.booster, output)).collect().to_series().to_list()
+    return rows.lazy().select(model.expr(native=True, output=output)).collect().to_series().to_list()
 
 
 def in_duckdb(model, rows, output="prediction"):
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
         database.execute("SET TimeZone = 'America/St_Johns'")
         database.register("rows", rows.to_arrow())
-        query = f"SELECT {to_sql(model.booster, 'duckdb', output)} FROM rows"
+        query = f"SELECT {model.to_sql('duckdb', output=output)} FROM rows"
         return [value for (value,) in database.execute(query).fetchall()]
 
 
@@ -64,7 +62,7 @@ def in_spark(model, rows, output="prediction"):
     spark = spark_session()
     spark.createDataFrame(rows.with_row_index("at").cast({"at": pl.Int64}).to_arrow()).createTempView("rows")
     try:
-        found = spark.sql(f"SELECT `at`, {to_sql(model.booster, 'spark', output)} FROM rows").collect()
+        found = spark.sql(f"SELECT `at`, {model.to_sql('spark', output=output)} FROM rows").collect()
     finally:
         spark.catalog.dropTempView("rows")
     return [value for _, value in sorted(found)]
@@ -109,12 +107,11 @@ def in_postgres(model, rows, output="prediction"):
         with cursor.copy("COPY rows FROM STDIN") as copy:
             for row in rows.iter_rows():
                 copy.write_row([tuple(each.values()) if isinstance(each, dict) else each for each in row])
-        query = f'SELECT {to_sql(model.booster, "postgres", output)} FROM rows ORDER BY "at"'
+        query = f'SELECT {model.to_sql("postgres", output=output)} FROM rows ORDER BY "at"'
         return [value for (value,) in cursor.execute(query)]
 
 
 def onnx_session(content):
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnx
     import onnxruntime
 
@@ -126,7 +123,9 @@ def onnx_session(content):
 
 def in_onnx(model, rows, output="prediction"):
     """The inputs are as docs/deployment.md describes them."""
-    session, inputs = onnx_session(to_onnx(model.booster, output)), {}
+    with tempfile.TemporaryDirectory() as folder:
+        model.to_onnx(file := Path(folder, "model.onnx"), output=output)
+        session, inputs = onnx_session(file.read_bytes()), {}
     features = {feature.name: feature for feature in model.booster.inputs}
     parts = {each.feature.name: each for each in model.booster.derived}
     for wanted in session.get_inputs():
@@ -149,7 +148,7 @@ ENGINES = [native, in_onnx, *SQL]
 
 
 def assert_agrees(engine, model, rows, output="prediction"):
-    found, expected = engine(model, rows, output), model.scorer.predict(rows, output)
+    found, expected = engine(model, rows, output), model.predict(rows, output=output)
     if expected.dtype in (pl.String, pl.Boolean):
         assert found == expected.to_list()
         return

@@ -5,40 +5,114 @@ import importlib
 import os
 import re
 import runpy
-import shlex
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
+from unittest import mock
 
 import pytest
-
-from plboost.cli import main
+from engines import needs_spark, spark_session
 
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SOURCES = sorted((ROOT / "plboost").rglob("*.py"))
+# A page's blocks are run, except one with a server's address and one below a comment <!-- not run: why -->.
+BLOCK = re.compile(r"(<!-- not run: .+ -->\n+)?^ *```(python|sh)\n((?s:.*?))^ *```", re.MULTILINE)
+SERVER = re.compile(r"\b(?!file:|sqlite:)[a-z0-9]+://")
+# These commands made the environment that the tests run in, or are longer runs of their own.
+SETUP = re.compile(r"-m venv|pip install|pytest|benchmarks/|\.ci/run")
 
 
-@pytest.mark.parametrize("module", ["plboost.fitting", "plboost.losses.base"])
-def test_docstring_examples(module):
+@pytest.fixture
+def clone(tmp_path, monkeypatch):
+    """An empty folder, but for the examples."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    with mock.patch.dict(os.environ):
+        yield tmp_path
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        ".".join(source.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+        for source in SOURCES
+        if ">>> " in source.read_text(encoding="utf-8")
+    ],
+)
+def test_docstring_examples(module, clone):
     failed, attempted = doctest.testmod(importlib.import_module(module))
     assert attempted and not failed
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), flags=re.DOTALL)
+def blocks(page):
+    for excuse, language, code in BLOCK.findall(page.read_text(encoding="utf-8")):
+        if not excuse and not SERVER.search(code):
+            yield language, textwrap.dedent(code)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
-def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples" / "data", tmp_path / "examples" / "data")
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks(page, "python")), {"__name__": "docs"})
-    (tmp_path / "scored.parquet").unlink(missing_ok=True)
-    commands = [
-        line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("plboost ")
+def uses_spark(page):
+    return any("SparkSession" in code for _, code in blocks(page))
+
+
+def shell(script):
+    commands = (
+        command for line in script.replace("\\\n", " ").splitlines() for command in line.split(" && ")
+    )
+    kept = "\n".join(command for command in commands if not SETUP.search(command))
+    ended = subprocess.run(["bash", "-euo", "pipefail", "-c", kept], capture_output=True, text=True)
+    assert ended.returncode == 0, f"{kept}\n{ended.stderr}"
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=needs_spark * uses_spark(page))
+        for page in PAGES[1:]
+        if any(blocks(page))
+    ],
+)
+def test_the_code_in_the_docs_runs(page, clone):
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    if uses_spark(page):
+        spark_session()  # which the page then finds
+    variables = {"__name__": "docs"}
+    for language, code in blocks(page):
+        shell(code) if language == "sh" else exec(compile(code, page.name, "exec"), variables)
+
+
+@pytest.mark.skipif(sys.prefix == sys.base_prefix, reason="the README uses a virtual environment")
+def test_the_readme_works_as_typed(clone):
+    """This environment stands for the one that its first command makes, which is not on the PATH."""
+    (clone / ".venv").symlink_to(sys.prefix)
+    os.environ["PATH"] = os.pathsep.join(
+        folder for folder in os.get_exec_path() if not shutil.which("plboost", path=folder)
+    )
+    python, commands = (
+        "".join(code for each, code in blocks(PAGES[0]) if each == language) for language in ("python", "sh")
+    )
+    assert "plboost fit" in commands
+    exec(python, {"__name__": "docs"})
+    shell(commands)
+
+
+def test_nothing_says_to_install_plboost_from_an_index():
+    """It is on none, so the name would fetch nothing, or a stranger's package."""
+    by_name = re.compile(r"(pip3? install|uv add|poetry add)( -\S+)* \\?['\"]?plboost(?![\w/])")
+    assert by_name.search("pip install -U 'plboost[dask]'")
+    files = [
+        *PAGES,
+        *SOURCES,
+        *(
+            file
+            for pattern in ("CHANGELOG.md", "examples/*.py", "benchmarks/*.py")
+            for file in ROOT.glob(pattern)
+        ),
     ]
-    assert commands
-    assert [main(shlex.split(command)[1:]) for command in commands] == [0] * len(commands)
+    assert [file.name for file in files if by_name.search(file.read_text(encoding="utf-8"))] == []
 
 
 def test_links_in_the_docs_lead_somewhere():

@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import logging
 import tempfile
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,20 @@ from plboost.errors import PlboostError
 from plboost.fitting import fit
 
 # Enough to take the paths that large tables take.
-_ROWS = 70_000
+_ROWS, _COPIES_FOR_WIDE_SUMS = 70_000, 16
+_SMALL: dict[str, Any] = {
+    "target": "y",
+    "features": ["wide", "narrow", "whole", "code"],
+    "n_estimators": 2,
+    "progress": False,
+}
+_LOSSES: list[dict[str, Any]] = [
+    {"loss": "huber"},
+    {"loss": "huber", "weight": "weight"},
+    {"loss": "poisson"},
+    {"target": "label"},
+]
+_DEPTHS = 3, 10, 16  # a node's number takes one, two or four bytes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,35 +67,18 @@ def _table() -> pl.DataFrame:
     ).with_columns(pl.col("code").cast(pl.String), label=pl.col("y").round().cast(pl.String))
 
 
-def _fits() -> list[dict[str, Any]]:
-    """Numba compiles a kernel anew for each set of argument types, so only real calls find them all."""
-    small = {
-        "target": "y",
-        "features": ["wide", "narrow", "whole", "code"],
-        "n_estimators": 2,
-        "progress": False,
-    }
-    variants: list[dict[str, Any]] = [
-        {"subsample": 1.0, "monotone": {"wide": 1}},
-        {"subsample": 0.5, "validation": 0.2, "loss": "huber"},
-        {"subsample": 1.0, "loss": "poisson", "weight": "weight"},
-        {"subsample": 0.5, "loss": "huber", "weight": "weight"},
-        {"subsample": 1.0, "loss": "absolute_error", "max_depth": 12, "min_samples_leaf": 1},
-        {"subsample": 0.5, "max_depth": 16, "min_samples_leaf": 1, "n_estimators": 1},
-        {"target": "label", "validation": 0.2},
-    ]
-    return [small | variant for variant in variants]
-
-
 def _fit_and_use(rows: pl.DataFrame) -> None:
+    """Numba compiles a kernel anew for each set of argument types, so only real calls find them all."""
+    for loss, depth, subsample in product(_LOSSES, _DEPTHS, (0.5, 1.0)):
+        fit(rows, **_SMALL | loss, max_depth=depth, subsample=subsample, validation=0.1)
     with tempfile.TemporaryDirectory() as folder:
-        for options in _fits():
-            for some in (rows.head(500), rows):
-                model = fit(some, **options)
-                for count in (1, 5000):
-                    model.predict(rows.head(count))
-                model.explain(rows.head(2))
-        model.score(rows, Path(folder, "scores.parquet"), progress=False)
+        for loss in _LOSSES:
+            model = fit(rows.head(500), **_SMALL | loss)
+            model.predict(rows.head(1))
+            model.explain(rows.head(2))
+            model.score(rows, Path(folder, "scores.parquet"), mode="overwrite", progress=False)
+    fit(rows, **_SMALL, monotone={"wide": 1})
+    fit(pl.concat([rows] * _COPIES_FOR_WIDE_SUMS), **_SMALL | {"features": ["wide"]}, subsample=1.0)
 
 
 def _fit_on_a_cluster(rows: pl.DataFrame) -> None:
@@ -99,5 +96,5 @@ def _fit_on_a_cluster(rows: pl.DataFrame) -> None:
         ) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
-        for options in _fits():
-            fit(rows, client=client, **options)
+        for loss in _LOSSES:
+            fit(rows, **_SMALL | loss, client=client)

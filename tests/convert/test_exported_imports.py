@@ -8,7 +8,7 @@ import pytest
 from engines import ENGINES, assert_agrees, native
 from makers import awkward_rows, frame_of, labelled_table, matrix, plain_frame, train_lightgbm, train_xgboost
 
-from plboost.importing import from_lightgbm, from_xgboost
+import plboost as pb
 from plboost.spark import batch_scorer
 
 
@@ -33,7 +33,7 @@ MAKERS = {
 @cache
 def imported(kind):
     maker = MAKERS[kind]()
-    model = (from_xgboost if "xgboost" in type(maker).__module__ else from_lightgbm)(maker)
+    model = (pb.from_xgboost if "xgboost" in type(maker).__module__ else pb.from_lightgbm)(maker)
     return model, frame_of(awkward_rows(maker, 0, 200, 600 if "hundreds" in kind else 12))
 
 
@@ -52,7 +52,7 @@ def test_the_models_under_test_are_beyond_what_training_makes():
 
 def test_names_whose_spaces_lightgbm_replaced():
     table, signal = labelled_table(0)
-    model = from_lightgbm(train_lightgbm(table, signal, names="auto", categorical=None))
+    model = pb.from_lightgbm(train_lightgbm(table, signal, names="auto", categorical=None))
     rows = plain_frame(table)
     assert_agrees(native, model, rows)
     assert_agrees(native, model, rows.with_columns(car_age=pl.when(pl.col("flag") > 0).then(-1.0)))
