@@ -4,27 +4,29 @@ import multiprocessing
 import os
 import resource
 import signal
+import sys
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 from lakehouse import Target
+from numba.core.registry import cpu_target
 
 import plboost as pb
 from plboost.io.publish import delta, folder_swap, iceberg, parquet_file
 from plboost.jobs import job
 
-# Importing these takes longer than a job does, so it is done once, in a process that each job is forked from.
+# Starting these takes longer than a job does, so it is done once, in a process that each job is forked from.
 _IMPORTS = [
-    "plboost.jobs.job",
-    "pytest",
-    "polars.testing",
+    "faulty_job",
     "deltalake",
     "pyiceberg.catalog.sql",
     "pyiceberg.io.pyarrow",
     "filelock",
-    "numba",
     "pandas",
+    "rich.console",
 ]
+cpu_target.target_context.refresh()
 
 
 def run_job(target, source, fault, **settings):
@@ -33,7 +35,10 @@ def run_job(target, source, fault, **settings):
     context.set_forkserver_preload(_IMPORTS)
     errors = context.SimpleQueue()
     process = context.Process(target=_job, args=(target, source, fault, settings, errors))
-    process.start()
+    with patch.dict(
+        os.environ, PYTHONPATH=os.pathsep.join(sys.path)
+    ):  # Python 3.11 preloads without our path.
+        process.start()
     process.join(300)
     return process.exitcode, "" if errors.empty() else errors.get()
 

@@ -104,7 +104,7 @@ class FolderPlan:
 
         filled = {each[0] for each in folders.values()}
         removed = self._removed(replaced, filled)
-        if self._placeholder and parts:
+        if self._placeholder:
             removed.add(self._placeholder)
         if not parts and not any(staying()):
             empty = sink_part(layout.schema.to_frame().lazy(), new_part(scratch), layout.footer(metadata))
@@ -153,6 +153,13 @@ class FolderPlan:
                 removed.add(partition)
             else:
                 removed |= {*level.parts, *level.partitions, *level.markers} - {partition / "_SUCCESS"}
+        outer = {folder for each in replaced for folder in each.parents[:-1]}
+        for folder in sorted(outer.difference(*(each.parents for each in filled)), reverse=True):
+            if removed.issuperset(
+                inner := self.old.level(folder).partitions
+            ):  # A day goes with its last hour.
+                removed.difference_update(inner)
+                removed.add(folder)
         return removed
 
     def _permit_overwrite(self, layout: Layout, wanted: set[Values]) -> None:

@@ -17,9 +17,9 @@ from plboost.io.publish.iceberg_layout import (
     arrow_schema,
     moved,
     polars_schema,
-    pyiceberg,
     take_columns,
 )
+from plboost.io.publish.iceberg_private import FileAccess, pyiceberg
 from plboost.io.publish.iceberg_rows import Doomed, files_in, require_replaceable
 from plboost.io.publish.schemas import require_fit, require_keys, table_schema
 from plboost.io.publish.table import Batch, Staged, TableDestination
@@ -46,10 +46,6 @@ class IcebergDestination(TableDestination[IcebergLayout]):
         if (table := self._load()) is not None:
             return table
         return self._create(pyiceberg("schema").Schema())._table
-
-    @property
-    def _properties(self) -> dict[str, str]:
-        return {**self._found.io.properties, **iceberg_properties(self.options)}
 
     def _storage(self) -> tuple[str, str, StorageOptions]:
         folder = self._found.location()
@@ -100,7 +96,8 @@ class IcebergDestination(TableDestination[IcebergLayout]):
                 require_replaceable(table, self.change, self.name)
             if self.change.replaces_all:
                 require_keys(schema, keys, self.name)
-        layout = IcebergLayout.of(self._begin(table, schema).table_metadata, self._properties)
+        access = FileAccess.of(table or self._found, iceberg_properties(self.options), is_created=bool(table))
+        layout = IcebergLayout.of(self._begin(table, schema).table_metadata, access)
         require_fit(schema, layout.schema, self.name)
         self.change.require_possible(self.name, layout.schema, keys)
         return layout

@@ -6,7 +6,7 @@ A catalog can answer with an error and commit all the same. PyIceberg would then
 from dataclasses import dataclass
 from typing import Any
 
-from plboost.io.publish.iceberg_layout import pyiceberg
+from plboost.io.publish.iceberg_private import pyiceberg
 from plboost.io.publish.table_runs import Run
 
 _LOST_RACES = ("CommitFailedException", "TableAlreadyExistsError")

@@ -4,7 +4,6 @@ Each writer fills a private copy of the table, empty and in a catalog of its own
 the partition transforms and sort order. The commit then adds those files to the real table.
 """
 
-import tempfile
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from plboost.errors import import_extra
+from plboost.io.publish.iceberg_private import FileAccess, private_catalog, pyiceberg
 from plboost.io.publish.schemas import changed_columns
 from plboost.io.publish.table import Batch
 from plboost.io.storage.locations import StorageOptions
@@ -21,10 +20,6 @@ from plboost.io.storage.logins import polars_login
 LOG = "metadata"
 
 _PATH_SETTINGS = ("write.data.path", "write.metadata.path", "write.object-storage.enabled")
-
-
-def pyiceberg(module: str) -> Any:
-    return import_extra(f"pyiceberg.{module}", "iceberg")
 
 
 def polars_schema(metadata: Any) -> pl.Schema:
@@ -74,12 +69,12 @@ class IcebergLayout:
     shape: tuple[str, str]
     #: The table's metadata, without its history.
     empty_json: str = field(compare=False)
-    properties: dict[str, str] = field(compare=False)
+    access: FileAccess = field(compare=False)
     schema: pl.Schema = field(compare=False)
     never_empty: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, metadata: Any, properties: dict[str, str]) -> "IcebergLayout":
+    def of(cls, metadata: Any, access: FileAccess) -> "IcebergLayout":
         settings = {name: value for name, value in metadata.properties.items() if name not in _PATH_SETTINGS}
         history: dict[str, Any] = {
             name: [] for name in ("snapshots", "snapshot_log", "metadata_log", "statistics")
@@ -88,26 +83,23 @@ class IcebergLayout:
             update={"properties": settings, "current_snapshot_id": None, "refs": {}, **history}
         )
         shape = (metadata.schema().as_struct().model_dump_json(), metadata.spec().model_dump_json())
-        return cls(shape, empty.model_dump_json(), properties, polars_schema(metadata))
+        return cls(shape, empty.model_dump_json(), access, polars_schema(metadata))
 
     def write(self, folder: str, options: StorageOptions, rows: pl.LazyFrame) -> list[Batch]:
         batch = uuid.uuid4().hex[:12]
         folder = f"{folder}/{batch}"
         empty = pyiceberg("table.metadata").TableMetadataUtil.parse_raw(self.empty_json)
         first = f"{folder}/{LOG}/00000-{uuid.uuid4()}.metadata.json"
-        io = pyiceberg("io").load_file_io(self.properties, folder)
-        pyiceberg("serializers").ToOutputFile.table_metadata(
-            empty.model_copy(update={"location": folder}), io.new_output(first)
-        )
-        with tempfile.TemporaryDirectory() as scratch:
-            address = {"uri": f"sqlite:///{scratch}/catalog.db", "init_catalog_tables": "true"}
-            with pyiceberg("catalog.sql").SqlCatalog("private", **self.properties | address) as catalog:
-                catalog.create_namespace("private")
-                private = catalog.register_table("private.part", first)
-                rows.sink_iceberg(
-                    private, mode="append", storage_options=polars_login(options)["storage_options"]
-                )
-                files = [task.file for task in catalog.load_table("private.part").scan().plan_files()]
+        with private_catalog(self.access) as catalog:
+            output = pyiceberg("io").load_file_io(catalog.properties, folder).new_output(first)
+            pyiceberg("serializers").ToOutputFile.table_metadata(
+                empty.model_copy(update={"location": folder}), output
+            )
+            private = catalog.register_table("private.part", first)
+            rows.sink_iceberg(
+                private, mode="append", storage_options=polars_login(options)["storage_options"]
+            )
+            files = [task.file for task in catalog.load_table("private.part").scan().plan_files()]
         return [Batch(batch, files)] if files else []
 
 

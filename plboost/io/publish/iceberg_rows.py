@@ -13,7 +13,8 @@ from plboost.data.schema import column, unnamed
 from plboost.errors import PlboostError
 from plboost.io.conditions import Condition
 from plboost.io.publish.change import Change, spelt
-from plboost.io.publish.iceberg_layout import polars_schema, pyiceberg
+from plboost.io.publish.iceberg_layout import polars_schema
+from plboost.io.publish.iceberg_private import pyiceberg
 from plboost.io.storage.locations import StorageOptions
 from plboost.io.storage.logins import polars_login
 

@@ -182,6 +182,12 @@ def test_one_partition_costs_the_same_however_many_there_are(lake, monkeypatch, 
     assert len(partitions) <= 3
 
 
+def test_a_cleared_partition_leaves_no_folder(lake):
+    lake.score(rows := with_regions("a", "a", "b"), partition_by=["region", "id"])
+    lake.score(rows.clear(), mode="overwrite", replace_where="region = 'a'", partition_by=None)
+    assert os.listdir(lake.address) == ["region=b"]
+
+
 def test_a_partition_with_a_strangers_file_is_not_replaced(lake, tmp_path):
     lake.score(rows := with_regions("a", "b", "c"))
     (notes := tmp_path / "scores/region=a/notes.txt").write_text("precious")

@@ -3,15 +3,20 @@
 # Importing a fixture looks like redefining it.
 # ruff: noqa: F811
 
+import pickle
+import time
 import traceback
 
 import polars as pl
 import pytest
 from lakehouse import SECRET, bucket, claims, claims_model, s3_endpoint, scored  # noqa: F401
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication
+from obstore.store import S3Store
 from polars.testing import assert_frame_equal
 from pyiceberg.catalog.sql import SqlCatalog
 
 import plboost as pb
+from plboost.io.publish import open_destination, parquet_file
 from plboost.io.sources.tables import iceberg_properties
 from plboost.io.storage.failures import without_secrets
 
@@ -68,8 +73,6 @@ def test_a_failed_job_leaves_the_bucket_as_it_was(remote, bucket):
     ("mode", "earlier"), [("error", None), ("overwrite", OLD), ("overwrite", OLD.clear()), ("append", OLD)]
 )
 def test_a_job_that_is_overtaken_mixes_nothing(remote, mode, earlier):
-    from plboost.io.publish import open_destination
-
     address, settings = remote
     is_file = address.endswith(".parquet")
     if is_file and mode == "append":
@@ -105,6 +108,112 @@ def test_a_job_that_is_overtaken_mixes_nothing(remote, mode, earlier):
             overtaken()
         expected = rival
     assert_frame_equal(read(*remote), scored(expected))
+
+
+@pytest.mark.parametrize("remote", ["delta", "iceberg"], indirect=True)
+def test_incremental_writes_need_no_permission_to_delete(remote, monkeypatch):
+    address, settings = remote
+    serve = DomainDispatcherApplication.__call__
+
+    def forbid_deleting(server, request, respond):
+        if request["REQUEST_METHOD"] == "DELETE" or request["QUERY_STRING"].startswith("delete"):
+            respond("403 Forbidden", [("Content-Length", "0")])
+            return [b""]
+        return serve(server, request, respond)
+
+    monkeypatch.setattr(DomainDispatcherApplication, "__call__", forbid_deleting)
+    odd, corrected = NEW.with_columns(region=pl.lit("é a/%")), OLD.head(5).with_columns(age=20.0)
+    for rows, how in [
+        (OLD, {"mode": "append", "job_id": "a"}),
+        (OLD, {"mode": "append", "job_id": "a"}),
+        (odd.with_columns(pl.col("id") + 100), {"mode": "append"}),
+        (odd.with_columns(age=20.0), {"mode": "overwrite_partitions"}),
+        (pl.concat([corrected, odd]), {"mode": "merge", "key": "id"}),
+        (OLD.clear(), {"mode": "overwrite", "replace_where": "id BETWEEN 5 AND 9"}),
+    ]:
+        claims_model().score(rows, address, **settings, **how)
+    assert_frame_equal(read(*remote), scored(pl.concat([corrected, OLD[10:], odd])))
+
+
+@pytest.mark.parametrize("remote", ["delta", "iceberg"], indirect=True)
+def test_jobs_on_other_partitions_both_land_and_on_the_same_one_the_later_fails(remote):
+    address, settings = remote
+    common = {"mode": "overwrite_partitions", "format": settings.get("format"), "partition_by": ("region",)}
+
+    def overlap(slow, quick):
+        slow = scored(slow)
+        destination = open_destination(
+            address, pb.scan(slow), metadata={}, options=settings["storage_options"], **common
+        )
+        destination.publish(slow.lazy(), lambda: claims_model().score(quick, address, **settings | common))
+
+    north, south = OLD.with_columns(region=pl.lit("north")), NEW.with_columns(region=pl.lit("south"))
+    overlap(north, south)
+    with pytest.raises(pb.PlboostError, match="Another writer"):
+        overlap(north.head(1), north.tail(2))
+    assert_frame_equal(read(*remote), scored(pl.concat([north.tail(2), south])))
+
+
+@pytest.mark.parametrize("largest_request", [0, 1 << 30], ids=["large", "small"])
+def test_of_two_jobs_that_upload_one_new_file_one_fails(bucket, monkeypatch, largest_request):
+    monkeypatch.setattr(parquet_file, "_LARGEST_SINGLE_REQUEST", largest_request)
+    address, settings = f"{bucket.url}/a/scores.parquet", {"storage_options": bucket.options}
+    put, rivals = S3Store.put, [OLD]
+
+    def put_second(*arguments, **options):
+        if rivals:
+            claims_model().score(rivals.pop(), address, **settings)
+        return put(*arguments, **options)
+
+    monkeypatch.setattr(S3Store, "put", put_second)
+    with pytest.raises(pb.PlboostError, match="already exists"):
+        claims_model().score(NEW, address, **settings)
+    with pytest.raises(pb.PlboostError, match="would empty"):
+        claims_model().score(NEW.clear(), address, mode="overwrite", **settings)
+    assert_frame_equal(read(address, settings), scored(OLD))
+    assert bucket.keys() == ["a/scores.parquet"]
+
+
+class VendingCatalog(SqlCatalog):
+    """Gives each table that it loads the current key, which is about to expire."""
+
+    key = "first-key"
+
+    def load_table(self, identifier):
+        table = super().load_table(identifier)
+        expiry = str(int(time.time() + 30) * 1000)
+        vended = {
+            "s3.access-key-id": self.key,
+            "s3.session-token": "dummy",
+            "s3.session-token-expires-at-ms": expiry,
+        }
+        table.io = type(table.io)(table.io.properties | vended)
+        return table
+
+
+def test_a_job_outlives_the_credentials_that_its_catalog_vended(bucket, tmp_path, monkeypatch):
+    properties = iceberg_properties(bucket.options) | {
+        "uri": f"sqlite:///{tmp_path}/c.db",
+        "warehouse": bucket.url,
+    }
+    catalog = VendingCatalog("lake", **properties)
+    catalog.create_namespace("risk")
+    catalog.create_table("risk.scores", scored(OLD).to_arrow().schema)
+    table, logins, serve = catalog.load_table("risk.scores"), [], DomainDispatcherApplication.__call__
+
+    def record(server, request, respond):
+        if request["REQUEST_METHOD"] == "PUT":
+            logins.append((request["PATH_INFO"], request["HTTP_AUTHORIZATION"]))
+        return serve(server, request, respond)
+
+    common = {"format": None, "partition_by": None, "metadata": {}, "options": None}
+    with open_destination(table, pb.scan(OLD), mode="append", **common).staging(scored(OLD).schema) as stage:
+        monkeypatch.setattr(VendingCatalog, "key", "second-key")
+        monkeypatch.setattr(DomainDispatcherApplication, "__call__", record)
+        stage.commit(pickle.loads(pickle.dumps(stage.write))(scored(OLD).lazy()))
+    assert ["second-key" in login for path, login in logins if path.endswith(".parquet")] == [True]
+    assert not any("first-key" in login for _, login in logins)
+    assert_frame_equal(read(catalog.load_table("risk.scores"), {"storage_options": None}), scored(OLD))
 
 
 def test_a_folder_is_refused_in_favour_of_a_table(bucket):
