@@ -29,8 +29,7 @@ def merge(key: Sequence[str], rows: pl.LazyFrame, table: Any, *, commit_properti
 def replace_where(condition: Condition, rows: pl.LazyFrame, table: Any, *, commit_properties: Any) -> None:
     # The new rows were checked by Polars' reading of the SQL, and the old are removed by deltalake's.
     ours = condition.keep(pl.scan_delta(table, version=table.version())).select(pl.len()).collect().item()
-    theirs = sum(batch.num_rows for batch in table.scan(sorted(condition.columns), condition.sql))
-    if ours != theirs:
+    if ours != (theirs := _count(table, condition, condition.sql)):
         raise PlboostError(
             f"`replace_where` matches {ours:,} old rows for Polars and {theirs:,} for deltalake. "
             "Write it with plain comparisons."
@@ -52,7 +51,15 @@ def replace_partitions(
 
 def require_understood(table: Any, condition: Condition) -> None:
     with attempting(f"use `replace_where` {condition.sql!r} on a Delta table"):
-        table.scan(sorted(condition.columns), f"({condition.sql}\n) AND FALSE").read_all()
+        _count(table, condition, f"({condition.sql}\n) AND FALSE")
+
+
+def _count(table: Any, condition: Condition, predicate: str) -> int:
+    import pyarrow as pa
+
+    # deltalake's own reader would hold the GIL while it waits for the store.
+    batches = pa.RecordBatchReader.from_stream(table.scan(sorted(condition.columns), predicate))
+    return sum(map(len, batches))
 
 
 def files_that_may_match(table: Any, files: pl.DataFrame, condition: Condition) -> pl.DataFrame:

@@ -5,10 +5,11 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import polars as pl
 
+from plboost.data.width import rows_at_a_time
 from plboost.io.publish.partition_names import KINDS, Values, folder_name, key_name, kind_of, parsed
 from plboost.io.publish.schemas import cast_to
 from plboost.io.sources import open_source
@@ -79,9 +80,14 @@ def new_part(scratch: Path) -> Path:
     return scratch / f"{uuid.uuid4().hex}.part"
 
 
+def sink(rows: pl.LazyFrame, target: IO[bytes] | pl.PartitionBy, metadata: Mapping[str, str]) -> None:
+    row_group_size = rows_at_a_time(rows.collect_schema().values())
+    rows.sink_parquet(target, metadata=dict(metadata), row_group_size=row_group_size)
+
+
 def sink_part(rows: pl.LazyFrame, file: Path, metadata: Mapping[str, str]) -> Path:
     with file.open("wb") as part:  # Given a path, Polars might create it after failing.
-        rows.sink_parquet(part, metadata=dict(metadata))
+        sink(rows, part, metadata)
     return file
 
 
@@ -103,7 +109,7 @@ def write_parts(scratch: Path, layout: Layout, metadata: Mapping[str, str], rows
         file_path_provider=name_part,
         approximate_bytes_per_file=1 << 31,
     )
-    rows.sink_parquet(partitioned, metadata=layout.footer(metadata))
+    sink(rows, partitioned, layout.footer(metadata))
     return [part for _, part in sorted(parts)]
 
 

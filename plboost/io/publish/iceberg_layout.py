@@ -11,6 +11,7 @@ from typing import Any
 
 import polars as pl
 
+from plboost.data.width import rows_at_a_time
 from plboost.io.publish.iceberg_private import FileAccess, private_catalog, pyiceberg
 from plboost.io.publish.schemas import changed_columns
 from plboost.io.publish.table import Batch
@@ -97,7 +98,10 @@ class IcebergLayout:
             )
             private = catalog.register_table("private.part", first)
             rows.sink_iceberg(
-                private, mode="append", storage_options=polars_login(options)["storage_options"]
+                private,
+                mode="append",
+                storage_options=polars_login(options)["storage_options"],
+                row_group_size=rows_at_a_time(self.schema.values()),
             )
             files = [task.file for task in catalog.load_table("private.part").scan().plan_files()]
         return [Batch(batch, files)] if files else []

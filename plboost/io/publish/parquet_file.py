@@ -13,7 +13,7 @@ import polars as pl
 
 from plboost.errors import PlboostError, import_extra
 from plboost.io.publish.base import Destination, Outcome, Stage
-from plboost.io.publish.folder_parts import has_rows, new_part, sink_part
+from plboost.io.publish.folder_parts import has_rows, new_part, sink, sink_part
 from plboost.io.publish.rows import CheckedWriter
 from plboost.io.storage.failures import FAILURES
 from plboost.io.storage.locations import canonical, is_file, is_remote, open_store
@@ -92,7 +92,7 @@ class ParquetFile(Destination):
         """Finish the file locally first, so that a failed query cannot complete an upload."""
         self._object_exists()
         with tempfile.TemporaryFile() as new:
-            rows.sink_parquet(new, metadata=dict(self.metadata))
+            sink(rows, new, self.metadata)
             before_commit()
             new.seek(0)
             if self._object_exists() and not pl.scan_parquet(new).select(pl.len()).collect().item():
