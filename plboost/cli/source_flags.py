@@ -19,23 +19,35 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
         metavar="VERSION",
         help="a Delta version, an Iceberg snapshot id, tag or branch, or an ISO 8601 time (default: newest)",
     )
-    data.add_argument(
+    add_storage_flag(data)
+    csv = parser.add_argument_group("reading CSV")
+    csv.add_argument("--separator", metavar="CHAR", help=r"between fields; \t for a tab (default: as found)")
+    csv.add_argument(
+        "--decimal-comma",
+        action=argparse.BooleanOptionalAction,
+        help="whether 1,500 is one and a half (default: as found)",
+    )
+    csv.add_argument("--skip-rows", type=int, default=0, metavar="N", help="lines above the header")
+    for flag, metavar, meaning in [
+        (
+            "--null-values",
+            "TEXT",
+            "spellings of a missing value, besides an empty field, and NA and the like among numbers",
+        ),
+        ("--text-columns", "COLUMN", "categories that look like numbers or dates"),
+    ]:
+        csv.add_argument(flag, nargs="+", action="extend", default=[], metavar=metavar, help=meaning)
+    csv.add_argument("--date-format", metavar="LAYOUT", help="such as %%d/%%m/%%Y (default: as found)")
+
+
+def add_storage_flag(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument(
         "--storage-option",
         action="append",
         default=[],
         metavar="KEY=VALUE",
         help="an object store setting, repeatable; keep secrets in the store's environment variables",
     )
-    csv = parser.add_argument_group("reading CSV")
-    csv.add_argument("--separator", metavar="CHAR", help=r"between fields; \t for a tab (default: a comma)")
-    csv.add_argument("--decimal-comma", action="store_true", help="read 1,5 as one and a half")
-    csv.add_argument("--skip-rows", type=int, default=0, metavar="N", help="lines above the header")
-    for flag, metavar, meaning in [
-        ("--null-values", "TEXT", "spellings of a missing value, besides an empty field"),
-        ("--text-columns", "COLUMN", "categories that look like numbers or dates"),
-    ]:
-        csv.add_argument(flag, nargs="+", action="extend", default=[], metavar=metavar, help=meaning)
-    csv.add_argument("--date-format", metavar="LAYOUT", help="such as %%d/%%m/%%Y (default: ISO 8601)")
 
 
 def storage_options_from(args: argparse.Namespace) -> dict[str, str] | None:

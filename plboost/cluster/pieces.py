@@ -26,6 +26,7 @@ class _Slice(Dataset):
     request: Request
     start: int
     length: int | None
+    declared: Sequence[pl.Expr]
     #: What it was cut from, if that can name a damaged file.
     whole: Dataset | None
 
@@ -33,7 +34,7 @@ class _Slice(Dataset):
         return self.rows.read(self.request).slice(self.start, self.length)
 
     def categories(self, rows: pl.LazyFrame) -> Sequence[pl.Expr]:
-        return self.rows.categories(rows)
+        return self.declared
 
     def blame(self, error: BaseException) -> PlboostError | None:
         return None if self.whole is None else self.whole.blame(error)
@@ -85,6 +86,7 @@ class Cutter:
             request=self._request,
             start=start,
             length=length,
+            declared=self._rows.declared,
             whole=dataset if dataset.files else None,
         )
         return Source(piece, where)

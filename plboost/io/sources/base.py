@@ -1,7 +1,7 @@
 """`Source`: rows pinned to one list of files or one table version."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -9,6 +9,8 @@ from typing import ClassVar, NoReturn, TypeAlias
 
 import polars as pl
 
+from plboost.data.schema import column
+from plboost.data.spelling import respellings
 from plboost.errors import PlboostError
 from plboost.io.conditions import Condition
 from plboost.io.sources.arrow_types import index_names
@@ -31,6 +33,13 @@ class Request:
     @property
     def filtered(self) -> frozenset[str]:
         return frozenset() if self.condition is None else self.condition.columns
+
+    def dtypes_of(self, columns: Collection[str]) -> Dtypes:
+        """`dtypes`, under the names of any of these columns that stand in for a model's own."""
+        if self.dtypes is None:
+            return None
+        spelt = {name: found for found, name in respellings(self.dtypes, columns).items()}
+        return {spelt.get(name, name): dtype for name, dtype in self.dtypes.items()}
 
 
 def refused_when_read(message: str, dtype: pl.DataType) -> pl.Expr:
@@ -92,6 +101,7 @@ class Framed(Dataset):
     """Data whose query is ready made, and the same whatever is asked of it."""
 
     frame: pl.LazyFrame
+    #: Columns to replace or add once the rows are filtered.
     declared: Sequence[pl.Expr] = ()
     index: Sequence[str] = ()
 
@@ -161,10 +171,21 @@ class Source:
         dataset = self.dataset
         with self.reading():
             rows = dataset.read(self.request)
-            # A model takes codes as they are stored, and a job carries them through unchanged.
-            declared = dataset.categories(rows) if self.dtypes is None else ()
-        declared = [each for each in declared if each.meta.output_name() not in self.numbers]
+            if self.dtypes is None:
+                declared = [
+                    each for each in dataset.categories(rows) if each.meta.output_name() not in self.numbers
+                ]
+            else:  # A model takes codes as they are stored, and a job carries them through unchanged.
+                spelt = respellings(self.dtypes, rows.collect_schema())
+                declared = [column(found).alias(name) for found, name in spelt.items()]
         return Framed(name=dataset.name, options=dataset.options, frame=rows, declared=declared)
+
+    @property
+    def stand_ins(self) -> tuple[str, ...]:
+        """Columns added for a model that spells them otherwise, such as "car_age" beside "car age"."""
+        return (
+            () if self.dtypes is None else tuple(each.meta.output_name() for each in self.unfiltered.declared)
+        )
 
     @cached_property
     def frame(self) -> pl.LazyFrame:

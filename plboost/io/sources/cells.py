@@ -1,169 +1,143 @@
-"""Give types to text cells, and refuse those that a guess would misread."""
+"""Text cells as numbers, dates, times or booleans. Every function gives null for a cell that does not fit."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import product
 
 import polars as pl
 
-from plboost.data.schema import column, unnamed
-from plboost.errors import PlboostError
+ISO = "%Y-%m-%d"
+DATE_LAYOUTS = (
+    *(gap.join(order) for order in (["%Y", "%m", "%d"], ["%y", "%m", "%d"]) for gap in "-/."),
+    *(
+        gap.join([*order, year])
+        for order in (["%d", "%m"], ["%m", "%d"])
+        for year in ("%Y", "%y")
+        for gap in "-/."
+    ),
+    *(gap.join(["%d", "%B", year]) for year in ("%Y", "%y") for gap in ("", " ", "-", "/")),
+    *("%B %d, %Y", "%B %d %Y", "%B-%d-%Y", "%Y-%B-%d", "%A, %d %B %Y", "%A, %B %d, %Y"),
+)
+TIME_LAYOUTS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p", "%I:%M%p")
+_BEFORE_TIME = (" ", "T", ":", ", ")
+TIME_OF_DAY = r"(,? +|[T:])\d\d?:\d\d.*$"
+ZONE = r"\d:\d\d(\.\d+)? ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$"
+_THOUSANDS = r"^[-+]?([1-9]\d{0,2}([,'’\s]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?$"  # noqa: RUF001
+_ORNAMENTS = r"[\p{Sc}%()−]|^'|-$"
+# Or 01-02-03 would be a day in the year 1, the version 1.2.3 one in 2003, and the ratio 16:9 a time.
+_DIGITS_NEEDED = {"%Y": r"\d{4}", "%y": r"\d\d", ":%M": r":\d\d"} | dict.fromkeys(
+    (".%y", "%y."), r"\d\d\.\d\d\.\d\d"
+)
+_PROBES = 64
 
-_SAMPLE_ROWS = 10_000
-_NULL_SPELLING = r"(?i)^(n/?a|n\.a\.|null|none|nil|missing|\\N|#[a-z/0]+[!?]?|[-–—.?]+)$"  # noqa: RUF001
-# What a person would call a number: 1,234.50, (12), $3, 45 %, 7-.
-_LIKE_A_NUMBER = (
-    r"^[-+\u2212('’]?\s*(\p{Sc}\s*)?[-\u2212(]?(\d[\d.,]*([\s'’_]\d{3}[\d.,]*)*|[.,]\d+)([eE][-+]?\d+)?"  # noqa: RUF001
-    r"\s*(\p{Sc}|%)?[-)]?$"
-)
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_LIKE_A_DATE = (
-    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d"
-    rf"|\d\d?[- ]{_MONTH}[- ]\d\d(\d\d)?|{_MONTH} \d\d?, \d{{4}})(,? \d.*|T\d.*)?$"
-)
-_ZONED = r"\d:\d\d(\.\d+)? ?(Z|[-+]\d\d(:?\d\d)?)$"
+
+@cache
+def _markers() -> list[str]:
+    """PyArrow's spellings of a missing value, and those of pandas, databases, SAS and Weka."""
+    from pyarrow.csv import ConvertOptions
+
+    known = [*ConvertOptions().null_values, "<NA>", "None", "NaT", "\\N", "(null)", ".", "?"]
+    return [spelt for marker in known for spelt in (marker, marker.lower(), marker.upper(), marker.title())]
+
+
+def tidied(cells: pl.Series) -> pl.Series:
+    """Without padding, and null where marked as missing. Not for text, where NA may be Namibia."""
+    text = cells.str.strip_chars()
+    return text.set(text.is_in(_markers()), None)
 
 
 @dataclass(frozen=True)
-class CellFormat:
+class Spelling:
+    """How a column is written."""
+
+    dtype: pl.DataType
     decimal_comma: bool = False
-    date_format: str | None = None
+    #: That of a date, which a time of day may follow. ISO 8601 is always read too.
+    layout: str = ISO
+    #: A cell that reads another way just as well, so that only the user can say what the column means.
+    doubt: str | None = None
 
-
-def parse_or_null(cells: pl.Expr, dtype: pl.DataType, form: CellFormat) -> pl.Expr:
-    """Each cell as `dtype`, or null where it is not one."""
-    text = cells.str.strip_chars()
-    if dtype == pl.Boolean:
-        truth = {"true": True, "false": False, "1": True, "0": False}
-        return text.str.to_lowercase().replace_strict(truth, default=None, return_dtype=dtype)
-    if dtype.is_float() and form.decimal_comma:
-        # Beside decimal commas a point marks thousands, and 1.234 must not be read as a little over one.
-        text = text.str.replace_many([",", "."], [".", ","])
-    if dtype.is_numeric():
-        return text.cast(dtype, strict=False)
-    if dtype == pl.Time:
-        return pl.coalesce(text.str.to_time(layout, strict=False) for layout in ("%H:%M:%S%.f", "%H:%M"))
-    if dtype == pl.Date:
-        layouts = ["%Y-%m-%d"] if _has_time(form) else [form.date_format or "%Y-%m-%d", "%Y-%m-%d"]
-        return _first_that_fits(text, layouts, dtype)
-    if isinstance(dtype, pl.Datetime):
-        return _first_that_fits(text, _timestamp_layouts(dtype, form), dtype)
-    return pl.when(cells.is_null()).then(pl.lit(None, dtype))
-
-
-def _has_time(form: CellFormat) -> bool:
-    return re.search(r"%-?[HIkRTXs+c]", form.date_format or "") is not None
-
-
-def _timestamp_layouts(dtype: pl.Datetime, form: CellFormat) -> list[str]:
-    local = [f"%Y-%m-%d{gap}%H:%M{rest}" for rest in (":%S%.f", "") for gap in " T"]
-    zoned = [f"{layout}%#z" for layout in local[:2]] if dtype.time_zone else []
-    return [*filter(None, [form.date_format]), *zoned, *local, "%Y-%m-%d"]
-
-
-def _first_that_fits(text: pl.Expr, layouts: list[str], dtype: pl.DataType) -> pl.Expr:
-    def parsed(layout: str) -> pl.Expr:
-        # %Y would take 01-02-03 for a day in the year 1.
-        cells = pl.when(text.str.contains(r"\d{4}")).then(text) if "%Y" in layout else text
-        if not isinstance(dtype, pl.Datetime):
-            return cells.str.to_date(layout, strict=False)
-        zone = dtype.time_zone
-        return cells.str.to_datetime(layout, time_unit="us", time_zone=zone, strict=False, ambiguous="null")
-
-    return pl.coalesce(map(parsed, dict.fromkeys(layouts)))
-
-
-def parse_cells(cells: pl.Series, dtype: pl.DataType, form: CellFormat, files: pl.Series) -> pl.Series:
-    """The cells as `dtype`. Blank ones are null, and any other that does not fit is refused with its file."""
-    name, cells = cells.name, unnamed(cells)
-    typed = pl.select(parse_or_null(pl.lit(cells), dtype, form)).to_series()
-    if typed.null_count() > cells.null_count() and dtype.is_numeric():
-        typed = pl.select(pl.coalesce(typed, parse_or_null(pl.lit(cells), pl.Boolean(), form))).to_series()
-    if typed.null_count() > cells.null_count():
-        unread = (typed.is_null() & (cells.str.strip_chars() != "")).arg_true()
-        if len(unread):
-            cell, file = cells.slice(unread[0], 1).str.strip_chars(), files[unread[0]]
-            wanted = "number" if dtype.is_numeric() else str(dtype.base_type()).lower()
-            raise PlboostError(
-                f"Column {name!r} in {file} holds {cell[0]!r}, which is not a {wanted}. "
-                + _advice(cell, dtype, form)
+    def parse(self, text: pl.Series) -> pl.Series:
+        dtype = self.dtype
+        if dtype == pl.Boolean:
+            truth = {"true": True, "false": False, "1": True, "0": False}
+            return text.str.to_lowercase().replace_strict(truth, default=None, return_dtype=dtype)
+        if dtype.is_numeric():
+            return _numbers(
+                text.str.replace_many([",", "."], [".", ","]) if self.decimal_comma else text, dtype
             )
-    return typed.alias(name)
+        if dtype == pl.Time:
+            return _by_first_fit(text, TIME_LAYOUTS, dtype)
+        if dtype == pl.Date:
+            return _by_first_fit(text, (self.layout, ISO), dtype)
+        if isinstance(dtype, pl.Datetime):
+            return _by_first_fit(text, _timestamp_layouts(self.layout, dtype.time_zone is not None), dtype)
+        return pl.Series(dtype=dtype).clear(len(text))
 
 
-def _advice(cell: pl.Series, dtype: pl.DataType, form: CellFormat) -> str:
-    as_text = "If the column holds categories, train with it in --text-columns (text_columns=)."
-    if dtype == pl.Duration:
-        return "CSV cannot hold durations: use Parquet."
-    if dtype.is_temporal() and cell.str.contains(r"\d").item():
-        return f"Give the layout with --date-format (date_format=), such as '%d/%m/%Y'. {as_text}"
-    if not (dtype.is_numeric() and cell.str.contains(_LIKE_A_NUMBER).item()):
-        return f"If that means missing, add it to --null-values (null_values=). {as_text}"
-    plain = "Save the numbers without thousands separators, units or brackets."
-    if "," in cell[0] and not form.decimal_comma:
-        return (
-            f"If the comma is a decimal mark, add --decimal-comma (decimal_comma=True). Else: {plain.lower()}"
-        )
-    if "." in cell[0] and form.decimal_comma:
-        return f"If the point is a decimal mark, drop --decimal-comma (decimal_comma=True). Else: {plain.lower()}"
-    return f"{plain} {as_text}"
+def _numbers(text: pl.Series, dtype: pl.DataType) -> pl.Series:
+    numbers = text.cast(dtype, strict=False)
+    if numbers.null_count() == text.null_count():
+        return numbers
+    rest = (numbers.is_null() & text.is_not_null()).arg_true()
+    grouped = rest.filter(text.gather(rest).str.contains(_THOUSANDS))
+    return numbers.scatter(
+        grouped, text.gather(grouped).str.replace_all(r"[^-\d.]", "").cast(dtype, strict=False)
+    )
 
 
-def infer_dtypes(cells: pl.LazyFrame, names: Sequence[str], form: CellFormat) -> dict[str, pl.DataType]:
-    """The type that most of each column's cells look like.
-
-    A few stray cells do not turn numbers or dates into text: `parse_cells` reports them.
-    """
-    if not names:
-        return {}
-    dtypes = _by_looks(cells.head(_SAMPLE_ROWS), names, form)
-    if blank_so_far := [name for name in names if dtypes[name] == pl.Null]:
-        dtypes |= _by_looks(cells, blank_so_far, form)
-    dtypes = {name: pl.String() if dtype == pl.Null else dtype for name, dtype in dtypes.items()}
-    return widen_where_needed(cells, dtypes, form)
+def looks_like_number(text: pl.Series) -> pl.Series:
+    """Whether a person would call each cell a number: 1.234,50, (12), $3, 45 %, 7-."""
+    bare = text.str.normalize("NFKC").str.replace_all(_ORNAMENTS, "").str.strip_chars()
+    point, comma = (Spelling(pl.Float64(), mark).parse(bare).is_not_null() for mark in (False, True))
+    return (point | comma) & text.str.contains(r"\d")
 
 
-def _by_looks(cells: pl.LazyFrame, names: Sequence[str], form: CellFormat) -> dict[str, pl.DataType]:
-    def counts(name: str) -> pl.Expr:
-        text = column(name).str.strip_chars()
-        tests = {
-            "filled": (text != "") & ~text.str.contains(_NULL_SPELLING),
-            "number": text.str.contains(_LIKE_A_NUMBER) | text.str.contains(r"(?i)^[-+]?(nan|inf)$"),
-            "boolean": text.str.contains("(?i)^(true|false)$"),
-            "time": text.str.contains(r"^\d\d?:[0-5]\d:[0-5]\d(\.\d+)?$"),
-            "date": text.str.contains(_LIKE_A_DATE),
-            "zoned": text.str.contains(_ZONED),
-        }
-        if form.date_format:
-            tests["date"] |= parse_or_null(text, pl.Datetime("us", "UTC"), form).is_not_null()
-        return pl.struct(test.sum().alias(label) for label, test in tests.items()).alias(name)
-
-    found = cells.select(map(counts, names)).collect().row(0, named=True)
-    return {name: _most_alike(**found[name]) for name in names}
+def has_time(layout: str) -> bool:
+    return re.search(r"%-?[HIkRTXs+c]", layout) is not None
 
 
-def _most_alike(*, filled: int, number: int, boolean: int, time: int, date: int, zoned: int) -> pl.DataType:
-    if not filled:
-        return pl.Null()
-    if 2 * date > filled:
-        return pl.Datetime("us", "UTC") if zoned else pl.Date()
-    if 2 * number > filled:
-        return pl.Int64()
-    return pl.Boolean() if boolean == filled else pl.Time() if time == filled else pl.String()
+def is_date(text: pl.Series, layout: str) -> pl.Series:
+    """Whether each cell is a date in this layout, with or without a time of day."""
+    if has_time(layout):
+        return by_layout(text, layout, pl.Datetime("us", "UTC")).is_not_null()
+    return by_layout(text.str.replace(TIME_OF_DAY, ""), layout, pl.Date()).is_not_null()
 
 
-def widen_where_needed(
-    cells: pl.LazyFrame, dtypes: dict[str, pl.DataType], form: CellFormat
-) -> dict[str, pl.DataType]:
-    """Integers become floats, and dates timestamps, if any cell anywhere needs that."""
-    wider: dict[pl.DataType, pl.DataType] = {pl.Int64(): pl.Float64(), pl.Date(): pl.Datetime("us")}
-    narrow = {name: dtype for name, dtype in dtypes.items() if dtype in wider}
-    if not narrow:
-        return dtypes
+@cache
+def _timestamp_layouts(date: str, zoned: bool) -> tuple[str, ...]:
+    dates = [layout for layout in dict.fromkeys((date, ISO)) if not has_time(layout)]
+    zones = ("%#z", " %#z", "", " UTC", " GMT") if zoned else ("",)
+    whole = map("".join, product(dates, _BEFORE_TIME, TIME_LAYOUTS, zones))
+    return tuple(dict.fromkeys([date, *whole, ISO]))
 
-    def needs_wider(name: str) -> pl.Expr:
-        misfits = column(name).filter(parse_or_null(column(name), narrow[name], form).is_null())
-        return parse_or_null(misfits, wider[narrow[name]], form).is_not_null().any().alias(name)
 
-    needs = cells.select(map(needs_wider, narrow)).collect().row(0, named=True)
-    return dtypes | {name: wider[dtype] for name, dtype in narrow.items() if needs[name]}
+def by_layout(text: pl.Series, layout: str, dtype: pl.DataType) -> pl.Series:
+    for part, needed in _DIGITS_NEEDED.items():
+        if part in layout:
+            text = text.set(~text.str.contains(needed), None)
+    if dtype == pl.Time:
+        return text.str.to_time(layout, strict=False)
+    if not isinstance(dtype, pl.Datetime):
+        return text.str.to_date(layout, strict=False)
+    if layout.endswith((" UTC", " GMT")) and dtype.time_zone not in (None, "UTC"):
+        return by_layout(text, layout, pl.Datetime("us", "UTC")).cast(dtype)
+    return text.str.to_datetime(
+        layout, time_unit="us", time_zone=dtype.time_zone, strict=False, ambiguous="null"
+    )
+
+
+def _by_first_fit(text: pl.Series, layouts: Sequence[str], dtype: pl.DataType) -> pl.Series:
+    """Of the many layouts, all cells are tried only with those that fit one of the first few still unread."""
+    parsed = pl.Series(dtype=dtype).clear(len(text))
+    left = text.is_not_null().arg_true()
+    while len(left):
+        probes = text.gather(left.head(_PROBES))
+        layout = next((each for each in layouts if by_layout(probes, each, dtype).count()), None)
+        if layout is None:
+            break
+        values = by_layout(text.gather(left), layout, dtype).cast(dtype)
+        parsed, left = parsed.scatter(left, values), left.filter(values.is_null())
+    return parsed

@@ -16,8 +16,8 @@ from plboost.io.sources.base import Request, refused_when_read
 from plboost.io.sources.footers import ColumnarFormat, Footer, scan_files
 from plboost.io.sources.listing import for_each
 from plboost.io.sources.loose import LooseFiles, in_order
-from plboost.io.sources.partitions import folder_names, is_partition, parse_folder_values
-from plboost.io.storage.failures import attempting
+from plboost.io.sources.partitions import folder_column, folder_names, is_partition
+from plboost.io.storage.failures import FAILURES, attempting, refusal
 from plboost.io.widening import common_dtype
 
 
@@ -25,8 +25,18 @@ from plboost.io.widening import common_dtype
 class ColumnarFiles(LooseFiles):
     format: ColumnarFormat
 
-    def scan_file(self, file: str) -> pl.LazyFrame:
-        return Footer(file, self.format, self.options).scan()
+    def blame(self, error: BaseException) -> PlboostError | None:
+        """Polars does not say which file is damaged, so read each until one fails."""
+        if isinstance(error, OSError) and "os error" in str(error):
+            return None
+        for file in self.files:
+            try:
+                Footer(file, self.format, self.options).scan().select(
+                    pl.struct(pl.all()).hash().max()
+                ).collect()
+            except FAILURES as own_error:
+                return refusal(f"read {file}", own_error, self.options)
+        return None
 
     def stored_dtypes(self, file: str) -> Mapping[str, pl.DataType]:
         return self._footer(file).schema
@@ -71,7 +81,7 @@ class ColumnarFiles(LooseFiles):
         schema, clashes = self._merge_schemas()
         for name, dtype in self.folder_dtypes.items():
             schema.setdefault(name, dtype)
-        runs = []
+        runs, dtypes = [], request.dtypes_of(schema)
         for _, indices in groupby(range(len(self.files)), lambda index: self._layout(index, schema)):
             run = list(indices)
             rows = self._scan_run(run, list(from_folders[run[0]]), schema)
@@ -84,9 +94,7 @@ class ColumnarFiles(LooseFiles):
                 if dtype != schema[name]
             ]
             runs.append(
-                rows.with_columns(
-                    *changes, *self.fill_absent(self.files[run[0]], stored, schema, request.dtypes)
-                )
+                rows.with_columns(*changes, *self.fill_absent(self.files[run[0]], stored, schema, dtypes))
             )
         return in_order(runs, schema)
 
@@ -123,13 +131,8 @@ class ColumnarFiles(LooseFiles):
     ) -> pl.LazyFrame:
         stored, keys, alone = self._layout(run[0], schema)
         if alone is not None:
-            values = {key: pl.Series([self.partitions[alone][key]], dtype=pl.String) for key in from_folders}
-            parsed = {key: parse_folder_values(cell, schema[key]).first() for key, cell in values.items()}
-            return (
-                self.footers[alone]
-                .scan()
-                .with_columns(pl.lit(value, schema[key]).alias(key) for key, value in parsed.items())
-            )
+            values = [folder_column(key, self.partitions[alone][key], schema[key]) for key in from_folders]
+            return self.footers[alone].scan().with_columns(values)
         settings: dict[str, Any] = {"hive_partitioning": bool(from_folders)}
         if self.format == "parquet":
             settings |= {"schema": stored, "cast_options": widening_casts()}

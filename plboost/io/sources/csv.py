@@ -1,172 +1,176 @@
-"""CSV files. Polars reads every cell as text, and `cells` gives the types."""
+"""CSV files as one table: their columns bound by name, and their text given types."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import groupby
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import polars as pl
 
-from plboost.data.schema import column
+from plboost.data.batches import Stream
 from plboost.errors import PlboostError, suggest
-from plboost.io.sources.base import Dtypes, Request
-from plboost.io.sources.cells import CellFormat, infer_dtypes, parse_cells, widen_where_needed
+from plboost.io.sources.base import Request
+from plboost.io.sources.cells import Spelling
+from plboost.io.sources.census import DateCensus, NumberCensus
+from plboost.io.sources.csv_file import CsvFile, CsvFormat
 from plboost.io.sources.listing import for_each
-from plboost.io.sources.loose import LooseFiles, in_order
-from plboost.io.storage.failures import FAILURES
-from plboost.io.storage.locations import suffix
-from plboost.io.storage.logins import polars_login
+from plboost.io.sources.looks import Looks, looks, sample, stacked
+from plboost.io.sources.loose import LooseFiles
+from plboost.io.sources.misfits import parse_or_refuse
+from plboost.io.sources.partitions import folder_column
 
-_FILE = "plboost: the file of this row"
-_SEPARATORS = ",;\t|"
-_REPEATED_NAME = re.compile(r"(.*)_duplicated_\d+")
-_SKIP_ADVICE = "If a title stands above the header, give the number of its lines to --skip-rows (skip_rows=)."
-
-
-@dataclass(frozen=True)
-class CsvFormat(CellFormat):
-    separator: str | None = None
-    skip_rows: int = 0
-    null_values: tuple[str, ...] = ()
-    text_columns: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        if self.separator is not None and len(self.separator.encode()) != 1:
-            raise PlboostError(f"The separator must be one ASCII character, not {self.separator!r}.")
-        if not isinstance(self.skip_rows, int) or self.skip_rows < 0:
-            raise PlboostError(f"skip_rows must be a whole number, 0 or more, not {self.skip_rows!r}.")
+_TEXT = Spelling(pl.String())
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class CsvFiles(LooseFiles):
     form: CsvFormat
+    #: Shared by every narrowing of the source, so that each file is fetched and sniffed once.
+    opened: dict[str, CsvFile] = field(default_factory=dict)
 
-    def scan_file(self, file: str) -> pl.LazyFrame:
-        return self._scan([file])
-
-    def _separator(self, file: str) -> str:
-        return self.form.separator or (
-            "\t" if ".tsv" in (suffix(file), suffix(file.rpartition(".")[0])) else ","
-        )
-
-    def _scan(self, files: list[str], path_column: str | None = None) -> pl.LazyFrame:
-        return pl.scan_csv(
-            files,
-            separator=self._separator(files[0]),
-            skip_lines=self.form.skip_rows,
-            null_values=["", *self.form.null_values],
-            infer_schema=False,
-            glob=False,
-            include_file_paths=path_column,
-            **polars_login(self.options),
-        )
-
-    @cached_property
-    def headers(self) -> list[list[str]]:
-        return for_each(self._header, self.files)
-
-    def _header(self, file: str) -> list[str]:
-        try:
-            names = self.scan_file(file).collect_schema().names()
-            if (fault := self._header_fault(file, names)) is None:
-                self.scan_file(file).head(10).collect()
-                return names
-        except FAILURES as error:
-            raise self.explain(file, error) from None
-        raise PlboostError(f"{file} {fault}")
-
-    def _header_fault(self, file: str, names: list[str]) -> str | None:
-        line = self._separator(file).join(names)
-        if "\0" in line or "\ufffd" in line:
-            return "is not UTF-8 text. Save it as UTF-8."
-        if "\r" in line.replace("\r\n", ""):
-            return "ends its lines with a bare carriage return. Save it with LF or CRLF line ends."
-        if line.startswith("sep="):
-            return f"starts with {line!r}. Add --skip-rows 1 (skip_rows=1), and that --separator."
-        likeliest = max(_SEPARATORS, key=line.count)
-        if len(names) <= line.count(likeliest) and self.form.separator != likeliest and len(names) <= 2:
-            return f"seems to be separated by {likeliest!r}. Give that to --separator (separator=)."
-        unnamed = sum(name == "" or name.startswith("_duplicated_") for name in names)
-        if unnamed > 1 and 2 * unnamed >= len(names):
-            return f"has {unnamed} columns without a name in its header. {_SKIP_ADVICE}"
-        if len(names) > 1 and 2 * sum(bool(re.fullmatch(r"-?\d+[.,]\d+", name)) for name in names) >= len(
-            names
-        ):
-            return "starts with numbers, not column names. Add a header, or lower --skip-rows (skip_rows=)."
-        for name in names:
-            if (repeated := _REPEATED_NAME.fullmatch(name)) and repeated[1] and repeated[1] in names:
-                return f"has two columns named {repeated[1]!r}. Rename one."
-        return None
-
-    def explain(self, file: str, error: BaseException) -> PlboostError:
-        if "more fields" in str(error):
-            return PlboostError(
-                f"{file} has a row with more fields than its header. {_SKIP_ADVICE} "
-                "Otherwise check --separator (separator=), and that fields holding it are quoted."
-            )
-        if "utf-8" in str(error).lower():
-            return PlboostError(f"{file} is not UTF-8 text. Save it as UTF-8.")
-        return super().explain(file, error)
+    def _open(self, file: str) -> CsvFile:
+        if file not in self.opened:
+            self.opened[file] = CsvFile(file, self.form, self.options)
+        return self.opened[file]
 
     def read(self, request: Request) -> pl.LazyFrame:
-        dtypes, filtered = request.dtypes, request.filtered
-        names = list(dict.fromkeys(name for header in self.headers for name in header))
+        known = dict.fromkeys(
+            [*(request.dtypes or ()), *request.filtered, *request.names, *self.form.text_columns]
+        )
+        tables = []
+        for file in for_each(self._open, self.files):
+            tables.append(_Table(file, _bound_names(file, known)))
+            known |= dict.fromkeys(tables[-1].names)
+        names = list(dict.fromkeys(name for table in tables for name in table.names))
         for name in self.form.text_columns:
             if name not in names:
                 raise PlboostError(
                     f"{self.name} has no column {name!r} to keep as text. {suggest(name, names)}"
                 )
-        runs = self._runs()
-        stacked = pl.concat([cells for _, cells in runs], how="diagonal", parallel=False)
-        types = self._choose_types(stacked, names, dtypes, filtered)
-        from_folders = self.folder_dtypes
-        schema = {name: types.get(name, pl.String()) for name in names}
-        schema |= {name: dtype for name, dtype in from_folders.items() if name not in schema}
 
-        typed = []
-        for run, cells in runs:
-            header, file = self.headers[run[0]], self.files[run[0]]
-            keys = [key for key in self.partitions[run[0]] if key not in header]
-            cells = cells.with_columns(self._folder_value(key, run) for key in keys)
-            columns = [self._parsed(name, schema[name]) for name in [*header, *keys]]
-            typed.append(cells.select(*columns, *self.fill_absent(file, [*header, *keys], schema, dtypes)))
-        return in_order(typed, schema)
+        spellings, totals = self._choose(tables, names, request)
+        schema = {name: spelling.dtype for name, spelling in spellings.items()}
+        schema |= {name: dtype for name, dtype in self.folder_dtypes.items() if name not in schema}
+        parts = []
+        for table, folders, totals_row in zip(tables, self.partitions, totals, strict=True):
+            keys = [key for key in folders if key not in table.names]
+            others = [
+                *(folder_column(key, folders[key], schema[key]) for key in keys),
+                *self.fill_absent(
+                    table.file.location, [*table.names, *keys], schema, request.dtypes_of(schema)
+                ),
+            ]
+            parts.append(_Part(table, totals_row, {each.meta.output_name(): each for each in others}))
+        return Stream(partial(_typed_batches, parts, spellings), schema, self.files).lazy()
 
-    def _runs(self) -> list[tuple[list[int], pl.LazyFrame]]:
-        """Neighbouring files that have the same columns, and their cells."""
-        runs = []
-        for _, indices in groupby(
-            range(len(self.files)), lambda at: (self.headers[at], [*self.partitions[at]])
-        ):
-            run = list(indices)
-            cells = self._scan([self.files[index] for index in run], path_column=_FILE)
-            if len(self.headers[run[0]]) > 1:
-                # A blank line is no row. With a single column it is the only way to write a missing value.
-                cells = cells.filter(pl.any_horizontal(pl.exclude(_FILE).str.contains(r"[^\s\x1a]")))
-            runs.append((run, cells))
-        return runs
-
-    def _folder_value(self, key: str, run: list[int]) -> pl.Expr:
-        by_file = {self.files[index]: self.partitions[index][key] for index in run}
-        return pl.col(_FILE).replace_strict(by_file, return_dtype=pl.String).alias(key)
-
-    def _choose_types(
-        self, cells: pl.LazyFrame, names: list[str], dtypes: Dtypes, filtered: frozenset[str]
-    ) -> dict[str, pl.DataType]:
+    def _choose(
+        self, tables: list["_Table"], names: list[str], request: Request
+    ) -> tuple[dict[str, Spelling], list[int | None]]:
         """Fitting types every column. Scoring types those that it uses, and carries the rest as text."""
-        given = {name: dtype for name, dtype in (dtypes or {}).items() if name in names and dtype != pl.Null}
-        open_names = [name for name in names if name not in given and name not in self.form.text_columns]
-        inferred = [name for name in open_names if dtypes is None or name in filtered]
-        return widen_where_needed(cells, given, self.form) | infer_dtypes(cells, inferred, self.form)
+        given = dict.fromkeys(self.form.text_columns, _TEXT.dtype)
+        given |= {name: dtype for name, dtype in (request.dtypes_of(names) or {}).items() if dtype != pl.Null}
+        typed = {
+            name for name in names if request.dtypes is None or name in given or name in request.filtered
+        }
+        unnamed = {name for table in tables for raw, name in table.pairs() if not raw.strip()}
+        samples = sample(
+            (batch for table in tables for batch in table.batches(names)),
+            [name for name in names if given.get(name) != pl.String],
+            {name for name in typed if name not in given or given[name].is_temporal()} | unnamed,
+        )
+        # Separators at the ends of lines make no column.
+        names = [name for name in names if name in samples or name in given or name not in unnamed]
+        found = looks(samples, self.form.date_format)
+        columns = {name: found.get(name, Looks(pl.String())) for name in names}
+        columns |= {name: Looks(given[name], columns[name].layouts) for name in names if name in given}
 
-    def _parsed(self, name: str, dtype: pl.DataType) -> pl.Expr:
-        if dtype == pl.String:
-            return column(name)
-        parse = partial(_parse_column, dtype, self.form)
-        return pl.map_batches([column(name), _FILE], parse, dtype, is_elementwise=True).alias(name)
+        numbers = NumberCensus(
+            [name for name in names if columns[name].dtype.is_numeric()],
+            self.form.decimal_comma,
+            all(table.file.separator == "," for table in tables),
+        )
+        dated = {name: columns[name] for name in names if columns[name].dtype in (pl.Date, pl.Datetime)}
+        dates = DateCensus(
+            {name: each for name, each in dated.items() if name in typed}, self.form.date_format
+        )
+        for table in tables:
+            numbers.start_file()
+            for batch in table.batches(names):
+                numbers.add(batch)
+                dates.add(batch)
+        settled = numbers.spellings() | dates.spellings()
+        spellings = {name: settled.get(name, Spelling(columns[name].dtype)) for name in names}
+        spellings |= {
+            name: replace(spellings[name], dtype=given[name])
+            for name in names
+            if columns[name].dtype.is_float()
+        }
+        return {name: spellings[name] if name in typed else _TEXT for name in names}, numbers.totals_rows()
 
 
-def _parse_column(dtype: pl.DataType, form: CellFormat, columns: Sequence[pl.Series]) -> pl.Series:
-    cells, files = columns
-    return parse_cells(cells, dtype, form, files)
+def _bound_names(file: CsvFile, known: Collection[str]) -> list[str]:
+    """The header's names without padding, each spelt as the known name that differs from it only in case."""
+    names = [raw if raw in known else raw.strip() for raw in file.header]
+    for at in [at for at, name in enumerate(names) if not name][1:]:
+        names[at] = f"Unnamed: {at}"
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise PlboostError(f"{file.location} has two columns named {repeated[0]!r}. Rename one.")
+    absent = {name.casefold(): name for name in set(known).difference(names)}
+    alike = Counter(name.casefold() for name in names)
+    return [
+        absent.get(name.casefold(), name) if name not in known and alike[name.casefold()] == 1 else name
+        for name in names
+    ]
+
+
+@dataclass(frozen=True)
+class _Table:
+    file: CsvFile
+    names: list[str]
+
+    def pairs(self) -> Iterator[tuple[str, str]]:
+        return zip(self.file.header, self.names, strict=True)
+
+    def batches(self, names: list[str]) -> Iterator[pl.DataFrame]:
+        """The text of these columns, with nulls for any that the file lacks."""
+        places = {name: at for at, name in enumerate(self.names)}
+        for batch in self.file.batches():
+            nothing = pl.Series(dtype=pl.String).clear(len(batch))
+            yield pl.DataFrame(
+                {name: batch.to_series(places[name]) if name in places else nothing for name in names}
+            )
+
+
+@dataclass(frozen=True)
+class _Part:
+    table: _Table
+    totals_row: int | None
+    #: The columns that come from its folders or that it lacks.
+    others: Mapping[str, pl.Expr]
+
+
+def _typed_batches(
+    parts: list[_Part], spellings: Mapping[str, Spelling], names: list[str]
+) -> Iterator[pl.DataFrame]:
+    for part in parts:
+        alike = defaultdict(list)
+        for name in names:
+            if name not in part.others and spellings[name] != _TEXT:
+                alike[spellings[name]].append(name)
+        # Where a space follows the separator in the header, it does so in every row.
+        spaced = {name for raw, name in part.table.pairs() if raw.startswith(" ") and raw != name}
+        start = 0
+        for batch in part.table.batches(names):
+            totals, start = -1 if part.totals_row is None else part.totals_row - start, start + len(batch)
+            if 0 <= totals < len(batch):
+                batch = pl.concat([batch[:totals], batch[totals + 1 :]])
+            columns = batch.to_dict()
+            for name in spaced.intersection(names):
+                text = columns[name].alias("").str.strip_chars_start()
+                columns[name] = text.set(text == "", None)
+            for spelling, group in alike.items():
+                values = parse_or_refuse(stacked(batch, group), spelling, group, part.table.file.location)
+                columns |= {name: values.slice(at * len(batch), len(batch)) for at, name in enumerate(group)}
+            yield pl.DataFrame(columns).with_columns(
+                part.others[name] for name in names if name in part.others
+            )

@@ -1,6 +1,5 @@
-"""What all lists of loose files share: partition columns, and naming the file at fault."""
+"""What all lists of loose files share: partition columns, pruning by them, and absent columns."""
 
-from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -12,7 +11,6 @@ from plboost.io.conditions import Condition
 from plboost.io.sources.base import Dataset, Dtypes, Request, refused_when_read
 from plboost.io.sources.listing import enclosing_table
 from plboost.io.sources.partitions import may_match, partition_dtypes
-from plboost.io.storage.failures import FAILURES, refusal
 from plboost.io.storage.locations import StorageOptions, canonical
 
 
@@ -24,7 +22,8 @@ class LooseFiles(Dataset):
     folder_dtypes: Mapping[str, pl.DataType] = field(default_factory=dict)
 
     def narrowed(self, request: Request) -> "LooseFiles":
-        dtypes = partition_dtypes(self.name, self.partitions, request.dtypes)
+        keys = {key for values in self.partitions for key in values}
+        dtypes = partition_dtypes(self.name, self.partitions, request.dtypes_of(keys))
         kept: Sequence[int] = range(len(self.files))
         if request.condition is not None and request.filtered & set(dtypes):
             kept = self._matching(request.condition, dtypes)
@@ -46,24 +45,6 @@ class LooseFiles(Dataset):
 
     def stored_dtypes(self, file: str) -> Mapping[str, pl.DataType]:
         return {}
-
-    @abstractmethod
-    def scan_file(self, file: str) -> pl.LazyFrame:
-        """One file's own columns, as stored."""
-
-    def explain(self, file: str, error: BaseException) -> PlboostError:
-        return refusal(f"read {file}", error, self.options)
-
-    def blame(self, error: BaseException) -> PlboostError | None:
-        """Polars does not say which file is damaged, so read each until one fails."""
-        if isinstance(error, OSError) and "os error" in str(error):
-            return None
-        for file in self.files:
-            try:
-                self.scan_file(file).select(pl.struct(pl.all()).hash().max()).collect()
-            except FAILURES as own_error:
-                return self.explain(file, own_error)
-        return None
 
     def fill_absent(
         self, file: str, present: Iterable[str], schema: Mapping[str, pl.DataType], dtypes: Dtypes

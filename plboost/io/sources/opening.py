@@ -10,7 +10,8 @@ from plboost.errors import PlboostError, suggest
 from plboost.io.sources import listing, tables
 from plboost.io.sources.base import Dataset, Dtypes, Source
 from plboost.io.sources.columnar import ColumnarFiles
-from plboost.io.sources.csv import CsvFiles, CsvFormat
+from plboost.io.sources.csv import CsvFiles
+from plboost.io.sources.csv_file import CsvFormat
 from plboost.io.sources.delta import pin_delta
 from plboost.io.sources.frames import pin_frame
 from plboost.io.sources.iceberg import pin_iceberg
@@ -30,7 +31,7 @@ def scan(
     format: InputFormat | None = None,
     version: int | str | datetime | None = None,
     separator: str | None = None,
-    decimal_comma: bool = False,
+    decimal_comma: bool | None = None,
     skip_rows: int = 0,
     null_values: str | Sequence[str] = (),
     date_format: str | None = None,
@@ -44,11 +45,12 @@ def scan(
         where: A SQL condition that rows must meet, such as `"day >= '2024-01-01'"`.
         format: What the path holds, where its name does not say.
         version: A Delta version, an Iceberg snapshot id, tag or branch, or a time (UTC unless it says).
-        separator: CSV: the character between fields. A comma by default, and a tab for `.tsv`.
-        decimal_comma: CSV: read `1,5` as one and a half.
-        skip_rows: CSV: the number of lines above the header.
-        null_values: CSV: spellings of a missing value, besides an empty field.
-        date_format: CSV: how dates or times that are not ISO 8601 are written, such as `"%d/%m/%Y"`.
+        separator: CSV: the character between fields. By default it is found from the file.
+        decimal_comma: CSV: whether `1,500` is one and a half, where nothing else in the file shows it.
+        skip_rows: CSV: the number of lines above the header, where they are not plainly a title.
+        null_values: CSV: further spellings of a missing value, in any column. An empty field is always one,
+            and `NA`, `NULL` and the like are among numbers and dates.
+        date_format: CSV: how dates or times are written, such as `"%d/%m/%Y"`, where the file leaves doubt.
         text_columns: CSV: columns that are categories although they look like numbers or dates.
         storage_options: Settings and credentials for an object store, named as Polars names them.
     """

@@ -5,10 +5,11 @@ from urllib.parse import unquote
 
 import polars as pl
 
+from plboost.data.schema import unnamed
 from plboost.errors import PlboostError
 from plboost.io.conditions import Condition
 from plboost.io.sources.base import Dtypes
-from plboost.io.sources.cells import CellFormat, parse_or_null
+from plboost.io.sources.cells import Spelling
 from plboost.io.sources.listing import fixed_part, is_web
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -72,7 +73,11 @@ def _dtype(name: str, cells: pl.Series, trained: pl.DataType | None) -> pl.DataT
 def parse_folder_values(cells: pl.Series, dtype: pl.DataType) -> pl.Series:
     if dtype in (pl.String, pl.Categorical, pl.Enum):
         return cells.cast(dtype, strict=False)
-    return pl.select(parse_or_null(pl.lit(cells), dtype, CellFormat())).to_series()
+    return Spelling(dtype).parse(unnamed(cells).str.strip_chars()).cast(dtype)
+
+
+def folder_column(key: str, value: str | None, dtype: pl.DataType) -> pl.Expr:
+    return pl.lit(parse_folder_values(pl.Series([value], dtype=pl.String), dtype)).first().alias(key)
 
 
 def may_match(

@@ -1,12 +1,19 @@
 """CSV as people and spreadsheets save it: the clean file's rows, or a message that names the cause."""
 
+import csv
 import gzip
-from datetime import UTC, date, datetime
+import io
+import pickle
+from datetime import UTC, date, datetime, time
 
 import polars as pl
+import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
+import plboost as pb
 from plboost.errors import PlboostError
 from plboost.io.sources import open_source, scan
 
@@ -20,11 +27,49 @@ ROWS = pl.DataFrame(
     }
 )
 SEMICOLONS = CLEAN.replace(",", ";")
-DAY_FIRST = (
-    CLEAN.replace("2024-01-31", "31/01/2024")
-    .replace("2024-02-01", "01/02/2024")
-    .replace("2024-03-05", "05/03/2024")
-)
+COMMA_MARKS = SEMICOLONS.replace(".", ",")
+
+
+def dated(layout):
+    text = CLEAN
+    for day in ROWS["sold"]:
+        text = text.replace(str(day), f'"{day:{layout}}"')
+    return text
+
+
+def one_column(*cells, separator=","):
+    return f"x{separator}y\n" + "".join(f"{cell}{separator}1\n" for cell in cells)
+
+
+ORDINARY = {
+    "clean": CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "blank lines": "\n" + CLEAN.replace("\n", "\n\n"),
+    "empty rows": CLEAN + ",,,\n  \n\x1a",
+    "padded": CLEAN.replace("61.5,2", ' 61.5 ,"2"').replace(",,", ',"",'),
+    "padded names": CLEAN.replace("size,rooms", "size ,rooms "),
+    "a space after each comma": CLEAN.replace(",", ", "),
+    "a comma after each row": CLEAN.replace("\n", ",\n"),
+    "semicolons": SEMICOLONS,
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "decimal commas": COMMA_MARKS,
+    "thousands commas": CLEAN.replace("1200.25", '"1,200.25"'),
+    "thousands points": COMMA_MARKS.replace("1200,", "1.200,"),
+    "thousands spaces": COMMA_MARKS.replace("1200,", "1\u00a0200,"),
+    "title": "Homes sold\n" + CLEAN,
+    "title with a comma": "Homes sold, 2024\n\n" + COMMA_MARKS,
+    "spreadsheet title": "Homes sold,,,\n,,,\n" + CLEAN,
+    "comments": "# Exported: 2024-04-01\n# By: land registry, Graz\n" + CLEAN,
+    "separator line": "sep=;\n" + SEMICOLONS,
+    "marker": CLEAN.replace(",,", ",n/a,"),
+    "totals": CLEAN + "1341.75,5,Total,\n",
+    "rounded totals on top": CLEAN.replace("sold\n", "sold\n1342,,,Grand total\n"),
+    **{layout: dated(layout) for layout in ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d%b%Y", "%B %d, %Y"]},
+}
 
 
 @pytest.fixture
@@ -39,63 +84,162 @@ def read(tmp_path):
 
 
 @pytest.mark.parametrize("dtypes", [None, ROWS.schema], ids=["fitting", "scoring"])
-@pytest.mark.parametrize(
-    "text",
-    [
-        CLEAN,
-        "\ufeff" + CLEAN,
-        CLEAN.replace("\n", "\r\n"),
-        "\n" + CLEAN.replace("\n", "\n\n"),
-        CLEAN + ",,,\n  \n",
-        CLEAN.replace("61.5,2", ' 61.5 ,"2"').replace(",,", ',"",'),
-    ],
-    ids=["clean", "bom", "crlf", "blank lines", "empty rows", "padded"],
-)
-def test_harmless_variations_need_no_flag(read, text, dtypes):
+@pytest.mark.parametrize("text", ORDINARY.values(), ids=ORDINARY)
+def test_an_ordinary_file_needs_no_option(read, text, dtypes):
     assert_frame_equal(read(text, dtypes), ROWS)
 
 
-@pytest.mark.parametrize("dtypes", [None, ROWS.schema], ids=["fitting", "scoring"])
 @pytest.mark.parametrize(
-    ("text", "given", "flag", "value"),
+    ("text", "options"),
     [
-        (SEMICOLONS, {}, "separator", ";"),
-        (CLEAN.replace(",", "\t"), {}, "separator", "\t"),
-        (SEMICOLONS.replace(".", ","), {"separator": ";"}, "decimal_comma", True),
-        (SEMICOLONS.replace(".", ","), {"decimal_comma": True}, "separator", ";"),
-        ("Homes sold\n" + CLEAN, {}, "skip_rows", 1),
-        ("Homes sold,,,\n,,,\n" + CLEAN, {}, "skip_rows", 2),
-        ("sep=,\n" + CLEAN, {}, "skip_rows", 1),
-        (CLEAN.replace(",,", ",n/a,"), {}, "null_values", "n/a"),
-        (DAY_FIRST, {}, "date_format", "%d/%m/%Y"),
+        (COMMA_MARKS, {"separator": ";", "decimal_comma": True}),
+        ('Homes,"sold,in,two,towns\n' + CLEAN, {"skip_rows": 1}),
+        (CLEAN.replace(",", ":"), {"separator": ":"}),
+        (dated("%Y%m%d"), {"date_format": "%Y%m%d"}),
     ],
 )
-def test_the_message_names_the_flag_that_then_works(read, text, given, flag, value, dtypes):
-    with pytest.raises(PlboostError, match=f"homes.csv.*--{flag.replace('_', '-')}"):
-        read(text, dtypes, **given)
-    assert_frame_equal(read(text, dtypes, **given, **{flag: value}), ROWS)
+def test_options_say_what_the_file_does_not(read, text, options):
+    assert_frame_equal(read(text, **options), ROWS)
+
+
+@pytest.mark.parametrize("scoring", [False, True])
+@pytest.mark.parametrize(
+    ("cells", "separator", "option", "value", "expected"),
+    [
+        (["1.200", "950", "12.500"], ";", "decimal_comma", True, [1200, 950, 12500]),
+        (["1.200", "950", "12.500"], "\t", "decimal_comma", False, [1.2, 950.0, 12.5]),
+        (["1,200", "950"], ";", "decimal_comma", True, [1.2, 950.0]),
+        (['"1,200"', "950"], ",", "decimal_comma", False, [1200, 950]),
+        (['"1,5"', "950"], ",", "decimal_comma", True, [1.5, 950.0]),
+        (["4", *["-"] * 9, "7"], ",", "null_values", "-", [4, *[None] * 9, 7]),
+        (["01/02/2024", "05/03/2024"], ",", "date_format", "%d/%m/%Y", [date(2024, 2, 1), date(2024, 3, 5)]),
+        (["24-01-31"], ",", "date_format", "%y-%m-%d", [date(2024, 1, 31)]),
+    ],
+)
+def test_an_ambiguous_file_names_the_option_that_then_works(
+    read, cells, separator, option, value, expected, scoring
+):
+    text, expected = one_column(*cells, separator=separator), pl.Series("x", expected)
+    dtypes = {"x": expected.dtype} if scoring else None
+    with pytest.raises(PlboostError, match=f"'x' in .*homes.csv.*--{option.replace('_', '-')}"):
+        read(text, dtypes)
+    assert read(text, dtypes, **{option: value})["x"].equals(expected, check_dtypes=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x,y\n1.200,1\n950,2\n", [1.2, 950]),
+        ("x;y\n1.200;1\n950;0.5\n", [1.2, 950]),
+        ("x;y\n1.200;1\n950;0,5\n", [1200, 950]),
+        ("x;y\n" + "1,5;2,5\n" * 2, [1.5, 1.5]),
+        (one_column("1.5", *["<NA>"] * 4, "NULL", "\\N", "NA", "#N/A", "None"), [1.5, *[None] * 9]),
+        (one_column("NA", "EU"), ["NA", "EU"]),
+        (one_column("TRUE", "NA", "false"), [True, None, False]),
+        (one_column("08:30", "17:05:01", "9:15 PM", "NA"), [time(8, 30), time(17, 5, 1), time(21, 15), None]),
+        (one_column("01JAN2024", "NaT"), [date(2024, 1, 1), None]),
+        (one_column("01JAN2024:08:30:00"), [datetime(2024, 1, 1, 8, 30)]),
+        (one_column("1/31/2024 8:30 PM"), [datetime(2024, 1, 31, 20, 30)]),
+        (
+            one_column("2024-01-01 05:30:00+05:30", "2024-01-01 00:00:00 UTC"),
+            [datetime(2024, 1, 1, tzinfo=UTC)] * 2,
+        ),
+        (one_column("1.2.3", "10.0.0.1", "16:9"), ["1.2.3", "10.0.0.1", "16:9"]),
+        (one_column('5" pipe', "nut", '6" pipe'), ['5" pipe', "nut", '6" pipe']),
+        (one_column('"C:\\"', '"a""b"'), ["C:\\", 'a"b']),
+        ("x\n1\n\n2\n", [1, None, 2]),
+        ("y,x\n1,2\n3\n5,6\n", [2, None, 6]),
+        (one_column(1, 2, 3, 6), [1, 2, 3, 6]),
+        (one_column("Esso", "Shell", "Aral", "Total"), ["Esso", "Shell", "Aral", "Total"]),
+        ("x,y\n1,2\n2,3\n4,5\n7,10\n", [1, 2, 4]),
+        ("x,y\n", []),
+    ],
+)
+def test_cells_mean_what_a_person_reads(read, text, expected):
+    assert read(text)["x"].to_list() == expected
 
 
 @pytest.mark.parametrize(
     ("text", "flags", "message"),
     [
-        (CLEAN.replace("1200.25", '"1,200.25"'), {}, "'size'.*'1,200.25'.*thousands"),
-        ("n;m\n1.200;1\n3,5;2\n", {"separator": ";", "decimal_comma": True}, "'n'.*'1.200'.*thousands"),
         ("price,m\n$5,1\n$7,2\n", {}, r"'price'.*'\$5'.*units"),
-        ("n,m\nNA,1\nNA,2\nNA,3\n4,4\n", {}, "'n'.*'NA'.*--null-values"),
+        ("n;m\n1,5;1\n3,5;2\n2.5;3\n", {}, "'2.5'.*--no-decimal-comma"),
         (CLEAN.encode("latin-1"), {}, "not UTF-8"),
         (CLEAN.encode("utf-16"), {}, "not UTF-8"),
-        (CLEAN.replace("\n", "\r"), {}, "carriage return"),
+        (CLEAN.encode("utf-16-le").replace(b"\xf6", b"o"), {}, "not UTF-8"),
+        (CLEAN.replace("Köln", '"Köln'), {}, "closing quote"),
+        (CLEAN.replace("Köln", "Köln, Ost"), {}, "more fields"),
+        (CLEAN + "1,2,Graz,2024-01-01\n" * 5000 + "1,2,Köln, Ost,2024-01-01\n", {}, "more fields.*line 5005"),
+        (CLEAN + "1,2,Köln, Ost,2024-01-01\n" * 9, {}, "no clear header"),
         (CLEAN.replace("rooms", "size"), {}, "two columns named 'size'"),
         ("1.5,2.5\n3.5,4.5\n", {}, "not column names"),
         ("", {}, "empty"),
         (CLEAN, {"separator": ";;"}, "one ASCII character"),
         (CLEAN, {"text_columns": "twon"}, "Did you mean 'town'"),
     ],
+    ids=lambda value: str(value)[-24:],
 )
 def test_what_cannot_be_read_safely_is_refused(read, text, flags, message):
     with pytest.raises(PlboostError, match=message):
         read(text, **flags)
+
+
+@pytest.mark.parametrize("cell", ['5" pipe', 'pipe of 5"'])
+def test_backslash_quotes_lose_no_rows_however_late(read, cell):
+    written = ["nut"] * 25_000 + [cell, *["nut"] * 50, cell, "nut"]
+    quoted = ['"{}"'.format(each.replace('"', '\\"')) for each in written]
+    assert read(one_column(*quoted))["x"].to_list() == written
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(-9, 9), st.text('ab ,;|"\n\t#', max_size=6).map("x{}x".format)), min_size=1
+    ),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["\n", "\r\n"]),
+    st.booleans(),
+)
+def test_what_pythons_writer_wrote_is_read_back(tmp_path, rows, separator, line_end, doubled):
+    text = io.StringIO()
+    style = {} if doubled else {"doublequote": False, "escapechar": "\\", "quoting": csv.QUOTE_NONNUMERIC}
+    csv.writer(text, delimiter=separator, lineterminator=line_end, **style).writerows([("n", "note"), *rows])
+    (tmp_path / "rows.csv").write_bytes(text.getvalue().encode())
+    assert scan(tmp_path / "rows.csv").frame.collect().rows() == rows
+
+
+def test_a_header_binds_in_any_letter_case(read, tmp_path):
+    shouted = CLEAN.replace("size,rooms,town,sold", "SIZE,Rooms,TOWN,SOLD")
+    assert_frame_equal(read(shouted, ROWS.schema), ROWS)
+    assert read(shouted, where="size > 100", text_columns="rooms").columns == [
+        "size",
+        "rooms",
+        "TOWN",
+        "SOLD",
+    ]
+    assert read("x,X\n1,2\n", {"x": pl.Int64()}).row(0, named=True) == {"x": 1, "X": "2"}
+    (tmp_path / "shouted.csv").write_text(shouted, encoding="utf-8")
+    assert pb.fit(tmp_path / "shouted.csv", "size", features=["town"], n_estimators=1).features == ["town"]
+
+
+def test_a_model_that_learned_padded_names_and_values_still_gets_them(read):
+    assert read("n, town\n1, Graz\n", {" town": pl.String()}).row(0, named=True) == {
+        "n": "1",
+        " town": " Graz",
+    }
+
+
+def test_a_wide_file_keeps_each_column_in_its_place(read):
+    wide = pl.DataFrame({f"c{at}": [at, at + 0.5 * (at % 2), None] for at in range(1000)}, strict=False)
+    rows = read(wide.with_columns(id=pl.lit("a")).write_csv()).drop("id")
+    assert rows.rows() == wide.rows()
+    assert rows.dtypes[1::2] == [pl.Float64] * 500
+
+
+def test_batches_hold_no_surprise_at_their_edges(read, monkeypatch):
+    monkeypatch.setattr("plboost.io.sources.csv_file._CELLS_PER_BATCH", 1)
+    for count in (197, 198, 199):
+        rows = read("Title\n" + one_column(*range(count), sum(range(count))).removesuffix("1\n") + "\n")
+        assert rows["x"].to_list() == list(range(count))
 
 
 def test_types_hold_for_the_whole_file(read):
@@ -127,8 +271,13 @@ def test_a_filter_compares_numbers_as_numbers_when_scoring(read):
     assert read(CLEAN, {"town": pl.String()}, where="size > 100")["town"].to_list() == ["Köln"]
 
 
-def test_names_say_tabs_and_compression(read):
+def test_names_say_compression_and_are_no_patterns(read, tmp_path):
     assert_frame_equal(read(gzip.compress(CLEAN.replace(",", "\t").encode()), name="homes.tsv.gz"), ROWS)
+    assert_frame_equal(read(pa.compress(CLEAN.encode(), "zstd", asbytes=True), name="homes.csv.zst"), ROWS)
+    read("other\n1\n", name="it's 1.csv")
+    assert_frame_equal(read(CLEAN, name="it's [1].csv"), ROWS)
+    travelled = pickle.dumps(scan(tmp_path / "homes.tsv.gz").frame)
+    assert_frame_equal(pickle.loads(travelled).collect(), ROWS)
 
 
 def test_several_files_bind_by_name(tmp_path):
