@@ -1,7 +1,6 @@
 """How Delta and Iceberg tables and their versions are named, for sources and destinations alike."""
 
 import sys
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
@@ -81,12 +80,6 @@ def iceberg_properties(options: StorageOptions) -> dict[str, str]:
         _ICEBERG_PROPERTIES.get(name.lower().removeprefix("aws_"), name): value
         for name, value in given.items()
     }
-
-
-def store_options(properties: Mapping[str, str]) -> dict[str, str] | None:
-    """The other way: what Polars and obstore need of PyIceberg's properties."""
-    names = {theirs: ours for ours, theirs in _ICEBERG_PROPERTIES.items()}
-    return {names[name]: value for name, value in properties.items() if name in names} or None
 
 
 def open_catalog(address: str, options: StorageOptions) -> tuple[Any, str]:

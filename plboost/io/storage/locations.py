@@ -12,7 +12,6 @@ from urllib.request import url2pathname
 from plboost.errors import PlboostError
 from plboost.io.storage.logins import StorageOptions as StorageOptions
 from plboost.io.storage.logins import store_for
-from plboost.io.storage.logins import text_options as text_options
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
