@@ -1,4 +1,4 @@
-"""Write one HTML page about a model: metrics, charts and outlying rows."""
+"""Write one HTML page about a model: metrics, charts and, if asked, the worst rows."""
 
 import argparse
 
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="COLUMN",
-        help="show these with each outlying row",
+        help="list the worst rows, with these columns; without it the page holds no row",
     )
     add_source_flags(parser)
 

@@ -10,14 +10,13 @@ from plboost.errors import PlboostError
 from plboost.explain.outputs import Field, unused_name
 from plboost.explain.sources import sources_of
 from plboost.losses.outputs import Quantiles
-from plboost.runtime.arrays import Floats
+from plboost.runtime.arrays import Array, Floats
 from plboost.runtime.forks import refuse_if_forked
 from plboost.runtime.threads import even_ranges, in_parallel, thread_count
-from plboost.scoring.program import used_features
 from plboost.scoring.scorer import Scorer, elementwise
 
 if TYPE_CHECKING:
-    from plboost.explain.shapley import Forest
+    from plboost.explain.shapley.forest import Forest
 
 CONTRIBUTIONS = "contributions"
 _THREADS_PAY_FROM_VISITS = 1 << 19  # rows × nodes × outputs
@@ -49,7 +48,7 @@ class Explainer:
 
     @cached_property
     def _forests(self) -> list["Forest"]:
-        from plboost.explain.shapley import Forest  # loads Numba
+        from plboost.explain.shapley.forest import Forest  # loads Numba
 
         return list(map(Forest.of, self._booster.ensembles))
 
@@ -73,10 +72,10 @@ class Explainer:
         if self._dtype == pl.Float64:
             return self.of_field(frame, Field.usual(self._outputs))
         values, fields = self._every_output(frame), self._outputs.names
-        return pl.DataFrame(
-            pl.DataFrame(map(pl.Series, fields, values[:, index])).to_struct(name)
-            for index, name in enumerate(self._names)
+        structs = (
+            pl.DataFrame(dict(zip(fields, each, strict=True))).to_struct() for each in values.swapaxes(0, 1)
         )
+        return pl.DataFrame(dict(zip(self._names, structs, strict=True)))
 
     def of_field(self, frame: pl.DataFrame, field: Field) -> pl.DataFrame:
         if isinstance(self._outputs, Quantiles):  # any of them may take the field's place
@@ -141,7 +140,7 @@ class Explainer:
             if writers and first < end:
                 own = range(first - ensemble.output, end - ensemble.output)
                 out = values[first - outputs.start : end - outputs.start]
-                columns = self._row_of_input[used_features(ensemble)]
+                columns = self._row_of_input[ensemble.used_features]
                 work.append((forest, writers, ensemble.bin_dtype, columns, own, out))
                 visits += len(forest.left) * len(own)
         tasks = _tasks(frame.height, visits)
@@ -149,7 +148,7 @@ class Explainer:
         def explain_rows(task: int) -> None:
             first, end = tasks[task]
             for forest, writers, dtype, columns, own, out in work:
-                bins = np.empty((len(writers), end - first), dtype)
+                bins: Array = np.empty((len(writers), end - first), dtype)
                 for write, row in zip(writers, bins, strict=True):
                     write(first, row)
                 add_contributions(forest, bins, first, columns, own, out)

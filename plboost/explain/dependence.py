@@ -1,16 +1,17 @@
 """Partial dependence: the mean prediction as one or two features are set to each value of a grid."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from plboost.data.derived import derived_expressions, origins
+from plboost.data.derived import origins
 from plboost.data.schema import Feature, column, refuse_not_finite, require_numbers, unnamed
 from plboost.errors import PlboostError, require_whole, suggest
 from plboost.explain.grid import given_values, tails, typical_values
-from plboost.explain.outputs import field_labels, unused_name
+from plboost.explain.moves import Movable, movables
+from plboost.explain.outputs import field_labels, fields_of, unused_name
 from plboost.explain.rows import Sample
 from plboost.explain.what_if import WhatIf
 from plboost.losses.outputs import PREDICTION
@@ -23,30 +24,7 @@ from plboost.trees.booster import Booster
 Grid: TypeAlias = int | Mapping[str, Iterable[Any]] | None
 
 AVERAGED_ROWS = 10_000
-POINTS = {1: 40, 2: 15}  # for each feature, by the number of features
-
-
-class Movable(NamedTuple):
-    """A user's column, or the part of a Struct or Array column at `path`."""
-
-    feature: Feature
-    column: str
-    path: tuple[str | int, ...]
-    values: pl.Expr
-
-    def read(self, rows: pl.DataFrame) -> pl.Series:
-        return unnamed(rows.select(self.values).to_series())
-
-
-def movables(booster: Booster) -> dict[str, Movable]:
-    """By name. What is computed from these, such as a weekday, moves only with them."""
-    found = {each.name: Movable(each, each.name, (), column(each.name)) for each in booster.features}
-    values, sources = (made(booster.features, booster.derived) for made in (derived_expressions, origins))
-    for each in booster.derived:
-        if each.recipe == "part":
-            name = each.feature.name
-            found[name] = Movable(each.feature, sources[name][0], each.path, values[name])
-    return found
+_POINTS = {1: 40, 2: 15}  # for each feature, by the number of features
 
 
 def _chosen(booster: Booster, names: str | Sequence[str]) -> list[Movable]:
@@ -78,7 +56,7 @@ def partial_dependence(
     ends: dict[str, pl.Series] = {}
 
     def with_weight() -> Iterator[pl.DataFrame]:
-        for batch in scoring_batches(scorer, data, sample.storage_options, record.weight):
+        for batch in scoring_batches(scorer, data, sample.storage_options, record.weight, ordered=False):
             present = batch.filter(_weights(batch, record.weight) > 0)
             for each in moved:
                 values = each.read(present)
@@ -97,7 +75,7 @@ def partial_dependence(
     ]  # fmt: skip
     places = np.indices([len(axis) for axis in axes]).reshape(len(axes), -1)
     points = pl.DataFrame(
-        unnamed(axis).gather(place).alias(axis.name) for axis, place in zip(axes, places, strict=True)
+        {axis.name: unnamed(axis).gather(place) for axis, place in zip(axes, places, strict=True)}
     )
     means = _means(scorer, rows, _weights(rows, record.weight), moved, points)
 
@@ -113,38 +91,21 @@ def _means(
 ) -> Floats:
     """[field of the prediction, point]"""
     means = np.zeros((len(field_labels(scorer.booster.outputs)), points.height))
-    for trials in WhatIf(scorer, rows).changing([each.column for each in moved]):
+    for trials in WhatIf(scorer, rows).changing([each.source.name for each in moved]):
         shares = weights[trials.span] / weights.sum()
         for first in range(0, points.height, trials.at_once):
             some = points.slice(first, trials.at_once)
             changes: dict[str, pl.Expr] = {}
             for each, values in zip(moved, some[np.arange(some.height).repeat(len(shares))], strict=True):
-                whole, dtype = changes.get(each.column, column(each.column)), rows.schema[each.column]
-                changes[each.column] = _put(pl.lit(unnamed(values)), whole, dtype, each.path).alias(
-                    each.column
-                )
+                name = each.source.name
+                whole = changes.get(name, column(name))
+                changes[name] = each.put(pl.lit(unnamed(values)), whole, rows.schema[name]).alias(name)
             predicted = scorer.response(trials.raw(list(changes.values()), some.height))
-            fields = predicted.struct.unnest() if predicted.dtype == pl.Struct else predicted.to_frame()
-            for mean, field in zip(means, fields, strict=True):
+            for mean, field in zip(means, fields_of(predicted), strict=True):
                 mean[first : first + some.height] += (field.to_numpy().reshape(-1, len(shares)) * shares).sum(
                     1
                 )
     return means
-
-
-def _put(part: pl.Expr, whole: pl.Expr, dtype: Any, path: Sequence[str | int]) -> pl.Expr:
-    """`whole`, with `part` at the end of `path`."""
-    if not path:
-        return part
-    if isinstance(dtype, pl.Struct):
-        fields = [(whole.struct[at], field) for at, field in enumerate(dtype.fields)]
-        return pl.struct(
-            (_put(part, old, field.dtype, path[1:]) if field.name == path[0] else old).alias(field.name)
-            for old, field in fields
-        )
-    items = [whole.arr.get(at) for at in range(dtype.size)]
-    items[int(path[0])] = _put(part, items[int(path[0])], dtype.inner, path[1:])
-    return pl.concat_arr(items).reshape((-1, *dtype.shape))
 
 
 def _weights(rows: pl.DataFrame, name: str | None) -> Floats:
@@ -162,8 +123,8 @@ def _read_grid(grid: Grid, features: list[Feature]) -> tuple[dict[str, pl.Series
     """The values that it gives, and how many to choose for any other feature."""
     known = {feature.name: feature for feature in features}
     if not isinstance(grid, Mapping):
-        return {}, POINTS[len(known)] if grid is None else require_whole("grid", grid, 2, 10_000)
+        return {}, _POINTS[len(known)] if grid is None else require_whole("grid", grid, 2, 10_000)
     if stray := grid.keys() - known:
         name = min(map(str, stray))
         raise PlboostError(f"`grid` names {name!r}, which is not among `features`. {suggest(name, known)}")
-    return {name: given_values(known[name], values) for name, values in grid.items()}, POINTS[len(known)]
+    return {name: given_values(known[name], values) for name, values in grid.items()}, _POINTS[len(known)]

@@ -1,38 +1,26 @@
-"""Where a model is wrong: its residuals, its calibration, and the rows that it misses most."""
+"""Where a model is wrong: its residuals, its calibration, and what a ranking puts first."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from plboost.data.schema import require_columns
-from plboost.evaluation.evaluate import final_losses, labelled_batches, outcomes
-from plboost.explain.importance import row_loss, split_importance
-from plboost.explain.outputs import Field, unused_name
-from plboost.io.sources import Source
+from plboost.evaluation.judged import Judged
+from plboost.evaluation.labelled import final_loss, final_losses, judged
+from plboost.evaluation.named import NDCG_DEPTH
+from plboost.evaluation.tables import class_code
+from plboost.explain.rows import rows_at_once
+from plboost.losses.links import SOFTMAX
 from plboost.losses.quantile import quantile
 from plboost.losses.regression import AbsoluteError, Huber, Quantile
 from plboost.record import Record
 from plboost.runtime.arrays import Floats
 from plboost.scoring.scorer import Scorer
 
-_FEATURES_SHOWN = 6
-
 
 def huber_delta(record: Record) -> float | None:
     """Huber's delta as training left it."""
-    loss = final_losses(record)[0]
-    return loss.delta if isinstance(loss, Huber) else None
-
-
-def predicted(scorer: Scorer, record: Record, rows: pl.DataFrame) -> list[pl.DataFrame]:
-    """For each output: `y`, `w` and `f` as in `outcomes`, with the `prediction` and the `residual`."""
-    prediction = scorer.booster.outputs.link.inverse(pl.col("f"))
-    return [
-        known.with_columns(prediction=prediction, residual=pl.col("y") - prediction)
-        for known in outcomes(scorer, record, rows)
-    ]
+    return loss.delta if isinstance(loss := final_loss(record), Huber) else None
 
 
 def histogram(values: Floats, weights: Floats, edges: Floats) -> pl.DataFrame:
@@ -43,17 +31,37 @@ def histogram(values: Floats, weights: Floats, edges: Floats) -> pl.DataFrame:
     return table.filter(pl.col("rows") > 0)
 
 
-def calibration_table(scorer: Scorer, record: Record, rows: pl.DataFrame, bins: int) -> pl.DataFrame:
-    """For bins of equal weight, from low predictions to high: the mean `predicted`, and an `actual` `statistic`."""
+def _compared(rows: Judged, label: Any) -> list[pl.DataFrame]:
+    """For each quantile, or else once: `y`, its `prediction` and their weight `w`, per unit of any exposure."""
+    if label is not None:
+        rows = rows.of_class(class_code(rows.outputs, label))
+    if rows.outputs.link == SOFTMAX:
+        is_right = rows.raw.argmax(axis=0) == rows.codes
+        return [pl.DataFrame({"y": is_right * 1.0, "prediction": rows.chances.max(axis=0), "w": rows.weight})]
+    return [
+        pl.DataFrame({"y": each.y, "prediction": each.rate, "w": each.weight * each.exposure})
+        .with_columns(pl.col("y") / each.exposure)
+        .filter(pl.col("w") > 0)
+        for each in rows.each_quantile()
+    ]
+
+
+def calibration_table(
+    scorer: Scorer, record: Record, rows: pl.DataFrame, bins: int, label: Any
+) -> pl.DataFrame:
+    """For bins of equal weight, from low predictions to high: the mean `predicted`, and an `actual` `statistic`.
+
+    Of several classes, it is of the one that `label` names, or else of each row's likeliest.
+    """
+    slices = rows.iter_slices(rows_at_once(scorer, rows))
+    compared = zip(*(_compared(judged(scorer, record, some), label) for some in slices), strict=True)
     y, w, tables = pl.col("y"), pl.col("w"), []
     mean = (y * w).sum() / w.sum()
-    for known, loss in zip(predicted(scorer, record, rows), final_losses(record), strict=True):
+    for known, loss in zip(map(pl.concat, compared), final_losses(record), strict=True):
         statistics = {"mean": mean}
         if isinstance(loss, Quantile):
             statistics = {f"{loss.level} quantile": quantile(y, loss.level, w)}
-        elif isinstance(
-            loss, Huber | AbsoluteError
-        ):  # they aim at or near the median, so the mean may be far off
+        elif isinstance(loss, Huber | AbsoluteError):  # they aim near the median, so the mean may be far off
             statistics["median"] = quantile(y, 0.5, w)
         # Equal predictions share the bin of their middle, or the order of the rows would decide.
         middle = (w.cum_sum() - w / 2) / w.sum()
@@ -65,43 +73,33 @@ def calibration_table(scorer: Scorer, record: Record, rows: pl.DataFrame, bins: 
             groups.agg(**shared, actual=actual).with_columns(statistic=pl.lit(name))
             for name, actual in statistics.items()
         ]
-    return pl.concat(tables)
+    return pl.concat(tables)  # type: ignore[no-any-return]
 
 
-class Outliers(NamedTuple):
-    #: The worst rows: their number in the data, `keep`, target, prediction, residual and leading features.
-    worst: pl.DataFrame
-    #: How many rows lie beyond Huber's delta.
-    beyond_delta: int
+def placed(rows: Judged) -> pl.DataFrame:
+    """Each row's `y` and `w`, with its `position` in its `query` from 1, and that in the `best` order."""
+    table = pl.DataFrame({"query": rows.query, "y": rows.y, "w": rows.weight, "score": rows.raw[0]})
+    # Ties fall at random, or rows that came sorted by relevance would flatter the model.
+    position = pl.col("score").rank("random", descending=True, seed=0).over("query")
+    return table.with_columns(
+        position=position, best=pl.col("y").rank("ordinal", descending=True).over("query")
+    )
 
 
-def find_outliers(
-    scorer: Scorer, record: Record, source: Source, keep: Sequence[str], count: int
-) -> Outliers:
-    """The rows of highest loss. With a Huber delta, only those beyond it."""
-    booster, delta = scorer.booster, huber_delta(record)
-    output = Field.usual(booster.outputs).output
-    loss = row_loss(final_losses(record)[output], booster.outputs.link)
-    is_outlier = pl.lit(True) if delta is None else pl.col("residual").abs() > delta
-    with source.reading():
-        schema = source.frame.collect_schema()
-        require_columns(keep, schema, "`keep`")
-        number, prediction, residual, cost = (
-            unused_name(name, schema) for name in ("row", "prediction", "residual", "loss")
-        )
-        weight = [] if record.weight is None else [record.weight]
-        leading = split_importance(booster)["feature"].head(_FEATURES_SHOWN)
-        shown = list(dict.fromkeys([number, *keep, record.target, prediction, residual, *weight, *leading]))
-        worst, found = None, 0
-        for batch in labelled_batches(
-            scorer, record, source.frame.with_row_index(number), keep=[number, *keep]
-        ):
-            known = predicted(scorer, record, batch)[output]
-            added = {prediction: pl.col("prediction"), residual: pl.col("residual"), cost: loss}
-            rows = batch.hstack(known.select(**added)).filter(known.with_columns(out=is_outlier)["out"])
-            found += rows.height
-            worst = rows if worst is None else pl.concat([worst, rows])
-            worst = worst.top_k(count, by=[cost, number], reverse=[False, True])
-    assert worst is not None  # data without rows is refused
-    worst = worst.sort(cost, number, descending=[True, False])
-    return Outliers(pl.DataFrame(map(worst.get_column, shown)), 0 if delta is None else found)
+def relevance_by_position(rows: Judged) -> pl.DataFrame:
+    """The mean relevance at each of the first positions, with each query weighted as NDCG weights it."""
+    table = placed(rows).with_columns(
+        pl.col("w").mean().over("query"), usual=pl.col("y").mean().over("query")
+    )
+
+    def means(position: str, relevance: str) -> pl.Series:
+        first = table.filter(pl.col(position) <= NDCG_DEPTH).group_by(position)
+        mean = (pl.col(relevance) * pl.col("w")).sum() / pl.col("w").sum()
+        return first.agg(mean).sort(position)[relevance]
+
+    orders = {
+        "model": means("position", "y"),
+        "best": means("best", "y"),
+        "random": means("position", "usual"),
+    }
+    return pl.DataFrame(orders).with_row_index("position", 1)

@@ -6,12 +6,11 @@ import numpy as np
 import polars as pl
 
 from plboost.errors import require_whole
-from plboost.evaluation.evaluate import final_losses, outcomes
+from plboost.evaluation.evaluate import kind_of
+from plboost.evaluation.labelled import floats, mean_loss
 from plboost.explain.rows import Sample
 from plboost.explain.sources import features_used, split_totals
 from plboost.explain.what_if import WhatIf
-from plboost.losses.base import Loss
-from plboost.losses.links import Link
 from plboost.record import Record
 from plboost.runtime.arrays import Floats
 from plboost.scoring.scorer import Scorer
@@ -42,12 +41,6 @@ def _split_totals(booster: Booster) -> pl.DataFrame:
     )
 
 
-def row_loss(loss: Loss | None, link: Link) -> pl.Expr:
-    """The loss of `f` given `y`. A model does not keep a user's own loss, so squared error stands in for it."""
-    y, f = pl.col("y"), pl.col("f")
-    return (y - link.inverse(f)) ** 2 if loss is None else loss.value(y, f)
-
-
 def _by_permutation(
     scorer: Scorer, record: Record, rows: pl.DataFrame, repeats: int, seed: int
 ) -> pl.DataFrame:
@@ -55,25 +48,28 @@ def _by_permutation(
     booster, random = scorer.booster, np.random.default_rng([seed, 1])
     # Every feature gets the same shuffles, so that luck does not reorder them.
     shuffles = [random.permutation(rows.height) for _ in range(repeats)]
-    known, raw = outcomes(scorer, record, rows)[0].drop("f"), scorer.raw(rows)
-    weights = known["w"].to_numpy() / known["w"].to_numpy().sum()
-    losses = [row_loss(loss, booster.outputs.link) for loss in final_losses(record)]
+    weights = np.ones(rows.height) if record.weight is None else floats(rows.get_column(record.weight))
+    table, what_if, before = _split_totals(booster), WhatIf(scorer, rows), dict[int, float]()
+    rises, names = np.zeros((table.height, repeats)), table["feature"].to_list()
+    is_ranking = kind_of(booster.outputs, record) == "ranking"
 
-    def mean_loss(ordered: Floats) -> float:
-        by_output = [
-            known.with_columns(f=pl.Series(values)).select(loss).to_series().to_numpy()
-            for loss, values in zip(losses, ordered, strict=True)
-        ]
-        return float((np.mean(by_output, axis=0) * weights).sum())
+    def loss_of(span: slice, raw: Floats) -> float:
+        # Rescoring only some trees leaves rounding errors, which must not part the rows that tie in a ranking.
+        return mean_loss(
+            scorer, record, rows[span], raw.astype(np.float32).astype(float) if is_ranking else raw
+        )
 
-    table, before = _split_totals(booster), mean_loss(np.sort(raw, axis=0))
-    rises = np.zeros((table.height, repeats))
-    what_if, names = WhatIf(scorer, rows), table["feature"].to_list()
     for name in features_used(booster):
         values = rows.get_column(name).to_frame()
-        (trials,) = what_if.changing([name])
-        shuffled = (trials.raw(values[order].get_columns()) for order in shuffles)
-        rises[names.index(name)] = [mean_loss(np.sort(raw, axis=0)) - before for raw in shuffled]
+        for trials in what_if.changing([name]):
+            span = trials.span
+            if span.start not in before:
+                before[span.start] = loss_of(span, scorer.raw(rows[span]))
+            after = np.array(
+                [loss_of(span, trials.raw(values[order[span]].get_columns())) for order in shuffles]
+            )
+            rises[names.index(name)] += (after - before[span.start]) * (weights[span].sum() / weights.sum())
     spread = pl.Series(rises.std(axis=1, ddof=1)) if repeats > 1 else pl.lit(None, pl.Float64)
     table = table.with_columns(permutation=pl.Series(rises.mean(axis=1)), permutation_std=spread)
-    return table.sort("permutation", "gain", descending=True, maintain_order=True)
+    table = table.fill_nan(None)  # as when no query has a relevant row
+    return table.sort("permutation", "gain", descending=True, nulls_last=True, maintain_order=True)

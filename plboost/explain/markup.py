@@ -1,6 +1,8 @@
 """HTML for a notebook and for the report. Every value is escaped here."""
 
+from collections.abc import Container
 from html import escape
+from itertools import starmap
 
 import polars as pl
 
@@ -14,13 +16,20 @@ BLUE = "#3b6ea8"
 _FEATURES_SHOWN = 10
 
 
-def table_html(table: pl.DataFrame) -> str:
+def table_html(table: pl.DataFrame, percentages: Container[int] = ()) -> str:
+    """`percentages` are the places of the columns to show as such."""
+
+    def cell(place: int, value: object) -> str:
+        return f"{value:.1%}" if place in percentages and value is not None else readable(value)
+
     def row(tag: str, texts: list[str]) -> str:
         cells = zip(texts, table.dtypes, strict=True)
         kinds = {True: ' class="number"', False: ""}
         return "".join(f"<{tag}{kinds[dtype.is_numeric()]}>{escape(text)}</{tag}>" for text, dtype in cells)
 
-    body = "".join(f"<tr>{row('td', list(map(readable, values)))}</tr>" for values in table.iter_rows())
+    body = "".join(
+        f"<tr>{row('td', list(starmap(cell, enumerate(values))))}</tr>" for values in table.iter_rows()
+    )
     return f"<table><thead><tr>{row('th', table.columns)}</tr></thead><tbody>{body}</tbody></table>"
 
 

@@ -1,5 +1,6 @@
 """A model's trees as a frame: a row for each node, in the data's own terms."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,7 +13,6 @@ from plboost.data.schema import Feature
 from plboost.errors import PlboostError
 from plboost.explain.words import calendar_value
 from plboost.runtime.arrays import Array, Ints
-from plboost.scoring.program import used_features
 from plboost.trees.booster import Booster
 from plboost.trees.ensemble import Ensemble
 
@@ -35,7 +35,7 @@ def node_table(booster: Booster, nameable: Mapping[str, pl.Series] | None = None
         if is_shared:
             wide = np.zeros((len(outputs), nodes.height))
             wide[ensemble.outputs] = ensemble.values.T
-            value = pl.DataFrame(map(pl.Series, outputs.names, wide)).to_struct()
+            value = pl.DataFrame(dict(zip(outputs.names, wide, strict=True))).to_struct()
         if outputs.label is not None:
             label = outputs.labels[ensemble.output] if len(ensemble.outputs) == 1 else None
             nodes = nodes.select(pl.lit(label, outputs.labels.dtype).alias(outputs.label), pl.all())
@@ -97,7 +97,7 @@ def _nodes(
     )
     described = [pl.DataFrame(schema=dtypes).clear(1)]  # a leaf's
     row_of, rows = np.zeros(len(first), np.int64), 1
-    for index in used_features(ensemble):
+    for index in ensemble.used_features:
         feature, bins = features[index], ensemble.bins[index]
         splits = np.flatnonzero(nodes.feature == index)
         if isinstance(bins, CategoryBins):
@@ -156,19 +156,22 @@ def _ordered_splits(
         if recipe in CALENDAR:
             tests = [f"<= {calendar_value(recipe, int(edge // 1))}" for edge in bins.edges]
         else:
-            tests = [
-                "is false" if feature.type == "boolean" else f"<= {text}" for text in _numbers(bins.edges)
-            ]
+            tests = ["is false" if feature.type == "boolean" else test for test in _number_tests(bins.edges)]
     conditions = [f"{feature.name} {test}" for test in [*tests, "is not missing"]]
     return pl.DataFrame({"condition": conditions, name: thresholds.extend_constant(None, 1)})
 
 
-def _numbers(edges: Sequence[Threshold]) -> list[str]:
-    """Seven significant digits, unless large or close values need more."""
-    short = [f"{edge:.7g}" for edge in edges]
-    if len(set(short)) == len(edges) and all(abs(edge) < 1e6 for edge in edges):
-        return short
-    return [str(edge).removesuffix(".0") for edge in edges]
+def _number_tests(edges: Sequence[Threshold]) -> list[str]:
+    """Seven significant digits, unless large or close values need more. A cut just below a round number is `<`."""
+    rounded = [f"{edge:.7g}" for edge in edges]
+    short = [
+        f"{'<' if float(text) > edge else '<='} {text}" for edge, text in zip(edges, rounded, strict=True)
+    ]
+    counts = Counter(short)
+    return [
+        test if counts[test] == 1 and abs(edge) < 1e6 else f"<= {edge}".removesuffix(".0")
+        for edge, test in zip(edges, short, strict=True)
+    ]
 
 
 def _times(edges: Sequence[Threshold], dtype: pl.DataType) -> pl.Series:

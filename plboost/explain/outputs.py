@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from plboost.errors import PlboostError, suggest
+from plboost.errors import PlboostError
+from plboost.evaluation.tables import class_code
 from plboost.losses.outputs import Classes, Outputs, Quantiles
 
 
@@ -21,6 +22,10 @@ def field_labels(outputs: Outputs) -> pl.Series:
     return pl.Series(outputs.label, outputs.classes) if isinstance(outputs, Classes) else outputs.labels
 
 
+def fields_of(predictions: pl.Series) -> pl.DataFrame:
+    return predictions.struct.unnest() if predictions.dtype == pl.Struct else predictions.to_frame()
+
+
 class Field(NamedTuple):
     """One number of a prediction."""
 
@@ -30,23 +35,17 @@ class Field(NamedTuple):
     @classmethod
     def asked(cls, outputs: Outputs, quantile: float | None = None, label: Any = None) -> "Field | None":
         """The field that a user's `quantile` or `label` names. None if neither is given."""
-        if quantile is not None and not isinstance(outputs, Quantiles):
+        if quantile is None:
+            return None if label is None else cls(outputs, class_code(outputs, label))
+        if not isinstance(outputs, Quantiles):
             has = "classes. Give `label`" if isinstance(outputs, Classes) else "one output. Leave it out"
             raise PlboostError(f"`quantile` chooses from a quantile set, but this model has {has}.")
-        if label is not None and not isinstance(outputs, Classes):
+        if quantile not in outputs.levels or label is not None:
+            asked = f"`quantile` {quantile!r}" if label is None else f"`label` {label!r}, only quantiles"
             raise PlboostError(
-                "`label` chooses a class, but this model predicts no named classes. Leave it out."
+                f"The model has no {asked}. Choose from: {', '.join(map(str, outputs.levels))}."
             )
-        known = field_labels(outputs).to_list()
-        if quantile is not None and quantile not in known:
-            raise PlboostError(
-                f"The model has no `quantile` {quantile!r}. Choose from: {', '.join(map(str, known))}."
-            )
-        if label is not None and str(label) not in known:
-            raise PlboostError(f"The model has no class {label!r}. {suggest(str(label), known)}")
-        if quantile is None and label is None:
-            return None
-        return cls(outputs, known.index(quantile if label is None else str(label)))
+        return cls(outputs, outputs.levels.index(quantile))
 
     @classmethod
     def usual(cls, outputs: Outputs) -> "Field":
@@ -67,8 +66,10 @@ class Field(NamedTuple):
     @property
     def sign(self) -> int:
         """The log odds of the first of two classes are minus the raw output."""
-        return 1 if self.outputs.labels[self.output] == self.label else -1
+        return -1 if len(field_labels(self.outputs)) > len(self.outputs) and self.place == 0 else 1
 
     def of(self, name: str) -> str:
-        """A name, with the field if there are several."""
+        """The target's name, with the field if there are several."""
+        if isinstance(self.outputs, Classes):
+            return f"{name} = {self.label}"
         return name if self.outputs.label is None else f"{name} ({self.outputs.label} {self.label})"

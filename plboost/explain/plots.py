@@ -1,42 +1,49 @@
 """`Model.plot`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import polars as pl
+import polars.selectors as cs
 
+from plboost.data.schema import column
 from plboost.errors import PlboostError, require_whole
+from plboost.evaluation.evaluate import kind_of
+from plboost.explain.charts.contributions import beeswarm_chart, waterfall_chart
 from plboost.explain.charts.dependence import one_feature_chart, two_feature_chart
-from plboost.explain.charts.errors import calibration_chart, residuals_chart
-from plboost.explain.charts.style import Chart
+from plboost.explain.charts.style import MAX_MARKS, Chart, few_series
+from plboost.explain.charts.style import label as text
 from plboost.explain.charts.training import history_chart, importance_chart
 from plboost.explain.charts.tree import tree_chart
+from plboost.explain.contributions import Explainer
 from plboost.explain.dependence import AVERAGED_ROWS, Grid, partial_dependence
-from plboost.explain.diagnostics import calibration_table, huber_delta, predicted
 from plboost.explain.importance import PERMUTED_ROWS, REPEATS, importance
+from plboost.explain.measures import Measures
 from plboost.explain.nodes import node_table
-from plboost.explain.outputs import Field
-from plboost.explain.rows import Sample
+from plboost.explain.outputs import Field, field_labels, fields_of
+from plboost.explain.plots_of_fit import CLASSES_DRAWN, PlotsOfFit
+from plboost.explain.rows import Sample, row_at, rows_at_once
+from plboost.explain.words import CALENDAR_NAMES
 from plboost.io.storage.locations import StorageOptions
-from plboost.record import Record
-from plboost.scoring.scorer import Scorer
+from plboost.losses.links import SOFTMAX
+from plboost.losses.outputs import Classes
+from plboost.trees.booster import Booster
 
-CHARTED_ROWS = 500_000
-_MAX_MARKS = 5000  # Altair's limit
+SWARM_ROWS = 2000
 
 
-class Plots:
-    """Altair charts of one model. They hold summaries, never the rows, and read at most `max_rows` at random.
+class Plots(PlotsOfFit):
+    """Altair charts of one model. All but `waterfall` hold summaries, never the rows.
 
-    Where a chart shows one output of a quantile set, `quantile` picks it. The default is nearest the median.
+    `data` is anything that `pb.fit` takes, read with `storage_options`. A chart that has `max_rows` reads at most
+    that many, drawn at random with `seed`, and one that has `min_rows` leaves out smaller groups. `quantile` picks
+    one of a quantile set, by default that nearest the median, and `label` picks a class.
     """
 
-    def __init__(self, scorer: Scorer, record: Record) -> None:
-        self._scorer, self._booster, self._record = scorer, scorer.booster, record
-
     def history(self) -> Chart:
-        """The training and validation loss after each round, and Huber's adaptive delta."""
+        """The training and validation loss after each round, any metric, and Huber's adaptive delta."""
         return history_chart(self._booster, self._record)
 
     def importance(
@@ -50,8 +57,9 @@ class Plots:
         storage_options: StorageOptions = None,
     ) -> Chart:
         """The `top` features by gain or, given data, by permutation."""
-        top, sample = require_whole("top", top, 1, _MAX_MARKS), Sample(max_rows, seed, storage_options)
-        return importance_chart(importance(self._scorer, self._record, data, repeats, sample), top)
+        top, sample = require_whole("top", top, 1, MAX_MARKS), Sample(max_rows, seed, storage_options)
+        table = importance(self._scorer, self._record, data, repeats, sample)
+        return importance_chart(table, top, kind_of(self._outputs, self._record))
 
     def partial_dependence(
         self,
@@ -60,79 +68,126 @@ class Plots:
         *,
         grid: Grid = None,
         quantile: float | None = None,
+        label: Any = None,
         max_rows: int | None = AVERAGED_ROWS,
         seed: int = 0,
         storage_options: StorageOptions = None,
     ) -> Chart:
-        """`Model.partial_dependence`, drawn. One feature shows every quantile, unless `quantile` is given."""
-        output, sample = (
-            (Field.asked(self._booster.outputs, quantile) or Field.usual(self._booster.outputs)).output,
-            Sample(max_rows, seed, storage_options),
-        )
+        """`Model.partial_dependence`, drawn. One feature shows every quantile or class, unless one is picked."""
+        field, sample = Field.asked(self._outputs, quantile, label), Sample(max_rows, seed, storage_options)
         table = partial_dependence(self._scorer, self._record, data, features, grid, sample)
-        is_pair = not isinstance(features, str) and len(features) == 2
-        if is_pair or quantile is not None:
-            points = table.height // len(self._booster.starts)
-            table = table.slice(output * points, points)
-        if table.height > _MAX_MARKS:
-            raise PlboostError(
-                f"A chart holds {_MAX_MARKS:,} points, not {table.height:,}. Give a smaller `grid`."
-            )
-        return (two_feature_chart if is_pair else one_feature_chart)(
-            table, self._name(output if is_pair else None)
-        )
+        return effect_chart(table, field, self._measures)
 
-    def residuals(
+    def waterfall(
         self,
         data: Any,
+        row: int = 0,
         *,
+        top: int = 10,
         quantile: float | None = None,
-        max_rows: int | None = CHARTED_ROWS,
-        seed: int = 0,
+        label: Any = None,
         storage_options: StorageOptions = None,
     ) -> Chart:
-        """A histogram of the target less the prediction, with Huber's delta marked."""
-        output = (Field.asked(self._booster.outputs, quantile) or Field.usual(self._booster.outputs)).output
-        rows = Sample(max_rows, seed, storage_options).labelled(self._scorer, self._record, data)
-        known = predicted(self._scorer, self._record, rows)[output]
-        return residuals_chart(known, self._name(output), huber_delta(self._record))
+        """The `top` contributions for one `row`, counted from 0; by default to its likeliest class."""
+        top, values = require_whole("top", top, 1, 100), row_at(self._scorer, data, row, storage_options)
+        field = self._field_for(values, quantile, label)
+        contributions = Explainer(self._scorer).of_field(values, field)
+        if not np.isfinite(contributions.row(0)).all():
+            raise PlboostError(
+                f"Row {row} has no exposure, so its prediction is 0 whatever its features are."
+            )
+        prediction = fields_of(self._scorer.predict(values)).item(0, field.place)
+        return waterfall_chart(values, contributions, prediction, field, self._measures, top)
 
-    def calibration(
+    def beeswarm(
         self,
         data: Any,
         *,
-        bins: int = 10,
-        max_rows: int | None = CHARTED_ROWS,
+        top: int = 12,
+        quantile: float | None = None,
+        label: Any = None,
+        max_rows: int | None = SWARM_ROWS,
         seed: int = 0,
         storage_options: StorageOptions = None,
     ) -> Chart:
-        """Actual against predicted, by decile of the prediction."""
-        bins = require_whole("bins", bins, 2, 100)
-        rows = Sample(max_rows, seed, storage_options).labelled(self._scorer, self._record, data)
-        return calibration_chart(
-            calibration_table(self._scorer, self._record, rows, bins), self._record.target, bins
-        )
+        """The spread of the `top` features' contributions; by default to the class that is predicted most."""
+        top = require_whole("top", top, 1, 100)
+        rows = Sample(max_rows, seed, storage_options).unlabelled(self._scorer, data)
+        field = self._field_for(rows, quantile, label)
+        contributions = Explainer(self._scorer).of_field(rows, field)
+        return beeswarm_chart(rows, contributions, self._booster.features, field, self._record.target, top)
 
-    def tree(self, index: int = 0, *, quantile: float | None = None, max_depth: int = 4) -> Chart:
+    def tree(
+        self, index: int = 0, *, quantile: float | None = None, label: Any = None, max_depth: int = 4
+    ) -> Chart:
         """The tree with this number in `Model.trees`, down to `max_depth`."""
-        output, max_depth = (
-            (Field.asked(self._booster.outputs, quantile) or Field.usual(self._booster.outputs)).output,
-            require_whole("max_depth", max_depth, 1, 11),
-        )
-        ensembles = self._booster.ensembles_of(output)
-        ends = np.cumsum([len(ensemble) for ensemble in ensembles])
-        if not ends[-1]:
-            raise PlboostError(
-                "The model is a constant, with no tree to draw. Fit it with `n_estimators` above 0."
-            )
-        run = int(np.searchsorted(ends, require_whole("index", index, 0, int(ends[-1]) - 1), side="right"))
-        alone = ensembles[run].only(np.arange(ends[run] - len(ensembles[run]), ends[run]) == index)
-        nodes = node_table(replace(self._booster, ensembles=(alone,)))
-        return tree_chart(nodes, Field(self._booster.outputs, output).of(f"Tree {index}"), max_depth)
+        field = Field.asked(self._outputs, quantile, label) or Field.usual(self._outputs)
+        return numbered_tree_chart(self._booster, index, field, require_whole("max_depth", max_depth, 1, 11))
 
-    def _name(self, output: int | None) -> str:
-        return (
-            self._record.target
-            if output is None
-            else Field(self._booster.outputs, output).of(self._record.target)
+    def _field_for(self, rows: pl.DataFrame, quantile: float | None, label: Any) -> Field:
+        field = Field.asked(self._outputs, quantile, label)
+        if field is None and self._outputs.link == SOFTMAX:
+            raw = self._scorer.raw(rows.head(rows_at_once(self._scorer, rows)))
+            return Field(self._outputs, int(np.bincount(raw.argmax(axis=0)).argmax()))
+        return field or Field.usual(self._outputs)
+
+
+def effect_chart(table: pl.DataFrame, field: Field | None, measures: Measures) -> Chart:
+    """Of a table of partial dependence."""
+    outputs, note = measures.booster.outputs, ""
+    count, is_pair = len(field_labels(outputs)), table.width - (outputs.label is not None) == 3
+    has_classes, points = isinstance(outputs, Classes), table.height // count
+    if field is None and (is_pair or (has_classes and count == 2)):
+        field = Field.usual(outputs)
+    if field is not None:
+        table = table.slice(field.place * points, points).drop(cs.by_name(table.columns[1 + is_pair : -1]))
+    elif has_classes and count > CLASSES_DRAWN:
+        moves = np.ptp(table.to_series(-1).to_numpy().reshape(count, points), axis=1)
+        drawn = np.sort(np.argsort(-moves, stable=True)[:CLASSES_DRAWN])
+        table = pl.concat(table.slice(place * points, points) for place in drawn)
+        note = f"The {CLASSES_DRAWN} classes that move most"
+    elif count > 1:
+        table = few_series(table, table.columns[1])
+    if table.height > MAX_MARKS:
+        raise PlboostError(
+            f"A chart holds {MAX_MARKS:,} points, not {table.height:,}. Give a smaller `grid`."
         )
+    measure, table = measures.mean_prediction(field), _in_calendar_terms(table, measures.booster)
+    return two_feature_chart(table, measure) if is_pair else one_feature_chart(table, measure, note)
+
+
+def _in_calendar_terms(table: pl.DataFrame, booster: Booster) -> pl.DataFrame:
+    for each in booster.derived:
+        if (name := each.feature.name) in table.columns[:2]:
+            if each.recipe == "time_of_day":
+                table = table.with_columns(
+                    (column(name).cast(pl.Int64).clip(0, 86_399) * 10**9).cast(pl.Time)
+                )
+            elif names := CALENDAR_NAMES.get(each.recipe):
+                numbers = column(name).cast(pl.Int64).clip(1, len(names))
+                table = table.with_columns(
+                    (numbers - 1).replace_strict(range(len(names)), names).cast(pl.Enum(names))
+                )
+    return table
+
+
+def numbered_tree_chart(
+    booster: Booster,
+    index: int,
+    field: Field,
+    max_depth: int,
+    nameable: Mapping[str, pl.Series] | None = None,
+) -> Chart:
+    ensembles = [ensemble for ensemble in booster.ensembles if field.output in ensemble.outputs]
+    ends = np.cumsum([0, *map(len, ensembles)])
+    if not ends[-1]:
+        raise PlboostError(
+            "The model is a constant, with no tree to draw. Fit it with `n_estimators` above 0."
+        )
+    run = int(np.searchsorted(ends, require_whole("index", index, 0, int(ends[-1]) - 1), side="right")) - 1
+    alone = ensembles[run].only(np.arange(ends[run], ends[run + 1]) == index).of_output(field.output)
+    nodes = node_table(replace(booster, ensembles=(alone,)), nameable).with_columns(
+        pl.col("value") * field.sign
+    )
+    of = "" if booster.outputs.label is None else f", for {booster.outputs.label} {text(field.label)}"
+    return tree_chart(nodes, f"Tree {index}{of}", max_depth)

@@ -9,11 +9,29 @@ import polars as pl
 
 from plboost.data.schema import unnamed
 from plboost.errors import PlboostError, require_whole
-from plboost.evaluation.evaluate import labelled_batches
+from plboost.evaluation.evaluate import kind_of
+from plboost.evaluation.labelled import labelled_batches
 from plboost.io.storage.locations import StorageOptions
 from plboost.record import Record
 from plboost.scoring.reading import scoring_batches
 from plboost.scoring.scorer import Scorer
+
+_OUTPUTS_AT_ONCE = 1 << 22
+
+
+def rows_at_once(scorer: Scorer, rows: pl.DataFrame) -> int:
+    """How many of these to score in bounded memory. One output is never cut, as a ranking needs whole queries."""
+    outputs = len(scorer.booster.outputs)
+    return max(rows.height, 1) if outputs == 1 else _OUTPUTS_AT_ONCE // outputs
+
+
+def row_at(scorer: Scorer, data: Any, row: int, storage_options: StorageOptions) -> pl.DataFrame:
+    before, row = 0, require_whole("row", row, 0, 2**63 - 1)
+    for batch in scoring_batches(scorer, data, storage_options):
+        if row < before + batch.height:
+            return batch.slice(row - before, 1)
+        before += batch.height
+    raise PlboostError(f"There is no `row` {row:,}: the data has {before:,}, counted from 0.")
 
 
 @dataclass(frozen=True)
@@ -31,10 +49,12 @@ class Sample:
 
     def labelled(self, scorer: Scorer, record: Record, data: Any) -> pl.DataFrame:
         frames = labelled_batches(scorer, record, data, storage_options=self.storage_options)
-        return self.draw(frames, record.group if record.loss["name"] == "ranking" else None)
+        return self.draw(
+            frames, record.group if kind_of(scorer.booster.outputs, record) == "ranking" else None
+        )
 
     def unlabelled(self, scorer: Scorer, data: Any) -> pl.DataFrame:
-        rows = self.draw(scoring_batches(scorer, data, self.storage_options))
+        rows = self.draw(scoring_batches(scorer, data, self.storage_options, ordered=False))
         if rows.is_empty():
             raise PlboostError("The data has no rows. Give at least one.")
         return rows

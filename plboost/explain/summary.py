@@ -12,6 +12,7 @@ from plboost.record import Record
 from plboost.trees.booster import Booster
 
 _FEATURES_SHOWN = 8
+_BULKY = ("derived", "trend", "calibration")  # options that have lines of their own
 
 
 def summary_rows(booster: Booster, record: Record) -> list[tuple[str, str]]:
@@ -32,13 +33,14 @@ def summary_rows(booster: Booster, record: Record) -> list[tuple[str, str]]:
         "features": f"{len(booster.features)} ({', '.join(f'{count} {kind}' for kind, count in types.items())})",
         "derived": derived_words(booster),
         "trend": trend_words(booster.trend, booster.outputs.link.name) if booster.trend else None,
+        "calibrated": "on rows held out from the trees" if record.options.get("calibration") else None,
         "most gain": _leading_features(booster),
         "trees": f"{len(sizes):,}"
         + (f", with {(sizes.mean() + 1) / 2:.1f} leaves on average" if len(sizes) else ""),
         "last round": _settings(record.history.drop("output", "round").row(-1, named=True))
         if len(record.history)
         else None,
-        "options": _settings(record.options),
+        "options": _settings({name: value for name, value in record.options.items() if name not in _BULKY}),
     }
     return [(label, value) for label, value in rows.items() if value]
 

@@ -7,9 +7,10 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
+from plboost.data.schema import column
+from plboost.explain.rows import rows_at_once
 from plboost.explain.sources import sources_of
 from plboost.runtime.arrays import Floats
-from plboost.scoring.program import used_features
 from plboost.scoring.scorer import Scorer
 from plboost.trees.booster import Booster
 from plboost.trees.ensemble import Ensemble
@@ -42,19 +43,17 @@ class Trials:
 
 class WhatIf:
     def __init__(self, scorer: Scorer, rows: pl.DataFrame) -> None:
-        self._scorer, self._rows, outputs = scorer, rows, len(scorer.booster.outputs)
-        self._trees = replace(scorer.booster, offset=None, exposure=None, trend=None)
-        # One output is never cut, as a ranking is judged on whole queries.
-        self._step = step = rows.height if outputs == 1 else _CELLS_AT_ONCE // outputs
+        self._scorer, self._rows, step = scorer, rows, rows_at_once(scorer, rows)
+        self._trees, self._step = replace(scorer.booster, offset=None, exposure=None, trend=None), step
         trees = Scorer(self._trees)
         self._sums = lru_cache(1)(lambda first: trees.raw(rows.slice(first, step)))
 
     def changing(self, names: Sequence[str]) -> Iterator[Trials]:
         """All the rows, a bounded number of outputs at a time."""
         booster, noticing = self._scorer.booster, Scorer(_noticing(self._trees, names))
-        beside = booster.offset, booster.exposure, booster.trend and booster.trend.time.name
+        beside = booster.offset, booster.exposure, booster.trend.time.name if booster.trend else None
         read = dict.fromkeys([*noticing.booster.dtypes, *(name for name in beside if name is not None)])
-        columns = pl.DataFrame(map(self._rows.get_column, read))
+        columns = self._rows.select(map(column, read))
         for first in range(0, columns.height, self._step):
             span = slice(first, first + self._step)
             others = self._sums(first) - noticing.raw(columns[span])
@@ -70,7 +69,7 @@ def _noticing(booster: Booster, names: Sequence[str]) -> Booster:
     for ensemble in booster.ensembles:
         if len(noticing := ensemble.tree_of[np.isin(ensemble.nodes.feature, moved)]):
             ensembles.append(ensemble.only(np.bincount(noticing, minlength=len(ensemble)) > 0))
-    read = changed.union(*(sources[index] for ensemble in ensembles for index in used_features(ensemble)))
+    read = changed.union(*(sources[index] for ensemble in ensembles for index in ensemble.used_features))
     kept = [index for index, each in enumerate(sources) if read.issuperset(each)]
     return replace(
         booster,

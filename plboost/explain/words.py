@@ -11,6 +11,7 @@ from plboost.data.derived import CALENDAR, Derived
 from plboost.data.trend import Trend
 from plboost.trees.booster import Booster
 
+CALENDAR_NAMES = {"weekday": calendar.day_name[:], "month": calendar.month_name[1:]}
 _LONGEST_VALUE, _MOST_LISTED = 80, 6
 _PARTS = {"day": "day of month", "time_of_day": "time of day", "day_of_year": "day of year"}
 _JOINED = {"pair": "with", "sum": "plus", "difference": "less", "product": "times", "ratio": "over"}
@@ -30,7 +31,8 @@ def readable(value: object) -> str:
 
 
 def listed(names: Sequence[str], most: int = _MOST_LISTED) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+    *others, last = [*names[:most], *[f"{len(names) - most:,} more"] * (len(names) > most)]
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def calendar_value(recipe: str, number: int) -> str:
@@ -38,7 +40,7 @@ def calendar_value(recipe: str, number: int) -> str:
     if recipe == "time_of_day":
         minutes, seconds = divmod(min(max(number, 0), 86_399), 60)
         return f"{minutes // 60:02}:{minutes % 60:02}" + f":{seconds:02}" * (seconds > 0)
-    names = {"weekday": list(calendar.day_name), "month": calendar.month_name[1:]}.get(recipe, [])
+    names = CALENDAR_NAMES.get(recipe, [])
     return names[number - 1] if 0 < number <= len(names) else str(number)
 
 
@@ -52,14 +54,13 @@ def derived_words(booster: Booster) -> str:
             combined.append(f" {_JOINED[each.recipe]} ".join(each.sources))
         elif each.recipe in CALENDAR or each.recipe == "part":  # the rest only recode missing values
             of_column[each.sources[0]].append(each)
-    phrases = []
+    columns_with: defaultdict[str, list[str]] = defaultdict(list)
     for name, parts in of_column.items():
         if parts[0].recipe in CALENDAR:
-            *others, last = (_PARTS.get(part.recipe, part.recipe) for part in parts)
-            phrases.append(f"{', '.join(others)}{' and ' * bool(others)}{last} of {name}")
+            columns_with[listed([_PARTS.get(part.recipe, part.recipe) for part in parts])].append(name)
         else:
-            phrases.append(f"{len(parts):,} part{'s' * (len(parts) > 1)} of {name}")
-    phrases += combined
+            columns_with[f"{len(parts):,} part{'s' * (len(parts) > 1)}"].append(name)
+    phrases = [f"{parts} of {listed(names)}" for parts, names in columns_with.items()] + combined
     more = len(phrases) - _MOST_LISTED
     return "; ".join(phrases[:_MOST_LISTED] + [f"and {more:,} more"] * (more > 0))
 

@@ -10,11 +10,10 @@ import altair as alt
 import numpy as np
 import polars as pl
 import pytest
-import vl_convert
+from drawing import data_with, drawn
 
 import plboost as pb
 from plboost.cli import main
-from plboost.explain.charts.style import INVISIBLE
 
 MARKUP = "</script><b>"
 ODD_NAME = "a.b[0]: <i>\"c\" \\ 'd'"
@@ -41,22 +40,6 @@ def model(rows):
     return pb.fit(rows.drop("id"), TARGET, loss="huber", validation=0.2, **OPTIONS)
 
 
-def drawn(chart):
-    """The chart's text, once Altair has validated it and Vega has drawn it."""
-    svg = vl_convert.vegalite_to_svg(chart.to_dict())
-    assert "NaN" not in svg
-    return [
-        "".join(text.itertext()).replace(INVISIBLE, "")
-        for text in ElementTree.fromstring(svg).iterfind(".//{*}text")
-    ]
-
-
-def data_with(chart, field):
-    return next(
-        pl.DataFrame(rows) for rows in chart.to_dict()["datasets"].values() if rows and field in rows[0]
-    )
-
-
 def test_users_text_stays_text_in_every_chart(model, rows):
     plot = model.plot
     for chart, expected in [
@@ -67,6 +50,11 @@ def test_users_text_stays_text_in_every_chart(model, rows):
         (plot.partial_dependence(rows, ODD_NAME), [ODD_NAME, f"Mean predicted {TARGET}"]),
         (plot.partial_dependence(rows, [ODD_NAME, "kind"]), [ODD_NAME, MARKUP, "(missing)"]),
         (plot.calibration(rows), [f"Actual {TARGET}", "median"]),
+        (plot.beeswarm(rows), [ODD_NAME, f"Contribution to {TARGET}"]),
+        (plot.waterfall(rows.filter(kind=MARKUP)), [f"kind = {MARKUP}", TARGET]),
+        (plot.actual_vs_predicted(rows, "kind"), [MARKUP, "constructor", "__proto__", TARGET]),
+        (plot.double_lift(rows, TARGET), [TARGET, f"This model less {TARGET}"]),
+        (plot.lorenz(rows), [f"Share of actual {TARGET}"]),
         (plot.tree(0), [model.trees["condition"][0]]),
     ]:
         assert isinstance(chart, alt.TopLevelMixin)
@@ -145,23 +133,6 @@ def test_the_notebook_summary(model):
     assert cells[ODD_NAME] == f"{model.importance().filter(feature=ODD_NAME)['gain_share'].item():.1%}"
 
 
-@pytest.mark.parametrize(
-    ("options", "expected"),
-    [
-        ({"loss": pb.Quantile([0.1, 0.5, 0.9]), "validation": 0.2}, "at the 0.5 quantile"),
-        ({"loss": "log_loss", "weight": "w"}, "Accuracy"),
-        ({"loss": pb.Huber(delta=5), "n_estimators": 0}, "0 of the rows"),
-    ],
-    ids=["quantiles", "classes", "constant"],
-)
-def test_reports_of_other_models(rows, tmp_path, options, expected):
-    rows = rows.select(row=pl.col("kind") == MARKUP, w=pl.int_range(pl.len()) % 3, loss=pl.col(TARGET) > 900)
-    pb.fit(rows, "loss", features="row", **OPTIONS | options).report(rows, tmp_path / "report.html")
-    page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert expected in page
-    assert "NaN" not in page
-
-
 def test_a_report_never_replaces_its_inputs(model, rows, tmp_path, capsys):
     model.save(saved := tmp_path / "model.json")
     rows.write_parquet(data := tmp_path / "rows.parquet")
@@ -186,7 +157,9 @@ def test_the_report_in_a_browser(model, rows, tmp_path):
     assert main(["report", str(saved), str(data), "-o", str(report), "--keep", "id"]) == 0
 
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
+        ).new_page()
         requests, complaints = [], []
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))
@@ -196,7 +169,7 @@ def test_the_report_in_a_browser(model, rows, tmp_path):
         assert page.locator("script, b, i, u").count() == 0
         assert page.title() == page.inner_text("h1") == f"Model of {TARGET}"
         assert {MARKUP, ODD_NAME} <= set(page.locator("svg text").all_text_contents())
-        assert page.locator("figure svg:visible").count() == 8
+        assert page.locator("figure svg:visible").count() == 10
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
         residual_axis = page.locator("figure", has_text="Residuals").locator(".role-axis-label").first
@@ -239,4 +212,6 @@ def test_names_that_polars_would_read_as_patterns(tmp_path):
         ]
         return [table.rows() for table in tables]
 
-    assert use("^x$", "*", "^g.*$", "^w$", "^y$") == use("x", "k", "g", "w", "y")
+    assert (
+        use("^x$", "*", "^g.*$", "^w$", "^y$") == use("", "k", "g", "w", "y") == use("x", "k", "g", "w", "y")
+    )

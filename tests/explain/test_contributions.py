@@ -131,7 +131,7 @@ def test_one_walk_for_all_classes_equals_a_walk_for_each():
     every = model.explain(rows)
     for label in (0, "8"):
         one = pl.DataFrame(column.struct[str(label)].alias(column.name) for column in every)
-        assert_frame_equal(model._explainer.explain(rows, None, label), one, abs_tol=1e-12, rel_tol=0)
+        assert_frame_equal(model.explain(rows, label=label), one, abs_tol=1e-12, rel_tol=0)
     assert_frame_equal(model.explain(rows.slice(301, 5)), every.slice(301, 5), check_exact=True)
     assert_frame_equal(rows.select(model.explain_expr()).unnest("contributions"), every)
 
@@ -253,7 +253,7 @@ def test_two_classes_share_their_log_odds(rows):
     model = pb.Model(replace(flags.booster, outputs=Classes(LOGIT, ("no", "yes"))), flags.record)
     assert_frame_equal(model.explain(rows), flags.explain(rows))
     for label in model.classes:
-        odds = model._explainer.explain(rows, None, label).sum_horizontal().exp()
+        odds = model.explain(rows, label=label).sum_horizontal().exp()
         np.testing.assert_allclose(odds / (1 + odds), model.predict(rows).struct[label])
 
 

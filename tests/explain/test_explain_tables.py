@@ -120,7 +120,11 @@ def test_partial_dependence_needs_rows_and_sound_weights(model, rows):
 
 
 def test_gain_and_splits_add_up_the_nodes(model):
-    nodes = model.trees.drop_nulls("feature").group_by("feature").agg(pl.col("gain").sum(), splits=pl.len())
+    nodes = (
+        model.trees.drop_nulls("feature")
+        .group_by(feature=pl.col("columns").list.item())
+        .agg(pl.col("gain").sum(), splits=pl.len())
+    )
     table = model.importance()
     assert_frame_equal(
         table.head(3).drop("gain_share"), nodes.sort("gain", descending=True), check_dtypes=False
@@ -197,6 +201,11 @@ def test_thresholds_are_in_the_columns_units(values, column, threshold, conditio
     assert (root[column], root["condition"], root["left"], root["right"]) == (threshold, condition, 1, 2)
     assert (root["weight"], root["gain"], root["value"]) == (2, pytest.approx(8), None)
     assert (left["value"], right["value"], right["depth"], right["feature"]) == (-2, 2, 1, None)
+
+
+def test_a_cut_just_below_a_round_number_does_not_take_it_in():
+    rows = pl.DataFrame({"x": [11_999.999_99, 12_000], "y": [0, 4]})
+    assert pb.fit(rows, "y", **STUMP).trees["condition"][0] == "x < 12000"
 
 
 def test_nanosecond_thresholds_are_not_rounded():

@@ -6,11 +6,13 @@ from datetime import datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
+from drawing import drawn
 
 import plboost as pb
 from plboost.data.derived import PAIR_SEPARATOR, Derived
 from plboost.data.schema import Feature
 from plboost.data.trend import Trend
+from plboost.explain.moves import movables
 
 START, DAY = datetime(2024, 1, 1), 86_400_000
 OWN = ["at", "price", "area", "shop", "kind", "home", "vector"]
@@ -116,7 +118,10 @@ def test_gain_folds_into_its_sources(model, plain):
 
 
 def test_shuffling_a_column_moves_what_is_derived_from_it(model, rows):
-    model, order = trending(model), np.random.default_rng([0, 1]).permutation(len(rows))
+    model, order = (
+        changed(trending(model), exposure="years"),
+        np.random.default_rng([0, 1]).permutation(len(rows)),
+    )
 
     def loss(frame):
         return pl.select(
@@ -155,6 +160,46 @@ def test_partial_dependence_moves_the_source(model, rows, names):
         assert mean == pytest.approx(model.predict(rows.with_columns(changes)).mean(), rel=1e-12)
 
 
+@pytest.mark.parametrize("zone", [None, "Europe/Paris"])
+@pytest.mark.parametrize(
+    ("recipe", "value", "expected"),
+    [
+        ("time_of_day", 9000, ["2024-01-31 02:30", "2024-03-31 02:30"]),
+        ("weekday", 1, ["2024-01-29 00:15", "2024-03-25 23:00"]),
+        ("day", 5, ["2024-01-05 00:15", "2024-03-05 23:00"]),
+        ("month", 2, ["2024-02-29 00:15", "2024-02-29 23:00"]),
+        ("day_of_year", 366, ["2024-12-31 00:15", "2024-12-31 23:00"]),
+    ],
+)
+def test_a_calendar_part_moves_on_the_clock_that_it_was_trained_on(zone, recipe, value, expected):
+    def times(texts):
+        return pl.Series("at", texts).str.to_datetime().dt.replace_time_zone(zone)
+
+    if zone and recipe == "time_of_day":  # the clocks skip that hour
+        expected = [expected[0], "2024-03-31 03:30"]
+    rows = times(["2024-01-31 00:15", "2024-03-31 23:00", None]).to_frame().with_columns(y=1.0)
+    booster = pb.fit(rows, "y", derived=[[recipe, "at"]], n_estimators=0).booster
+    elsewhere = rows.select(pl.col("at").dt.convert_time_zone("Asia/Tokyo"))
+    moved = movables(booster)[f"{recipe}(at)"].put(pl.lit(value), pl.col("at"), elsewhere.dtypes[0])
+    assert (
+        elsewhere.select(moved).to_series().dt.epoch().to_list()
+        == times([*expected, None]).dt.epoch().to_list()
+    )
+
+
+def test_the_effect_of_a_weekday(model, rows):
+    table = model.partial_dependence(rows, "weekday(at)")
+    monday = pl.col("at") - pl.duration(days=pl.col("at").dt.weekday() - 1)
+    expected = [model.predict(rows.with_columns(at=monday + timedelta(days=day))).mean() for day in range(7)]
+    assert table["weekday(at)"].to_list() == [1, 2, 3, 4, 5, 6, 7]
+    np.testing.assert_allclose(table["prediction"], expected)
+    assert {"Saturday", "12:00"} <= {
+        text
+        for name in ("weekday(at)", "clock(at)")
+        for text in drawn(model.plot.partial_dependence(rows, name))
+    }
+
+
 def test_a_derived_feature_cannot_move_alone(model, rows):
     with pytest.raises(pb.PlboostError, match="computed from 'price' and 'area'"):
         model.partial_dependence(rows, "price / area")
@@ -174,8 +219,5 @@ def test_trees_name_the_part(model):
 
 def test_the_summary_is_in_plain_words(model):
     text = repr(trending(model))
-    assert (
-        "weekday and time of day of at; 1 part of home; 1 part of vector; price over area; shop with kind"
-        in text
-    )
+    assert "weekday and time of day of at; 1 part of home and vector; price over area; shop with kind" in text
     assert "rises by 64.9% as at goes from 2024-01-01 to 2024-03-31, and is flat after that" in text

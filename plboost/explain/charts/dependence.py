@@ -11,30 +11,30 @@ from plboost.explain.charts import style
 from plboost.explain.charts.style import Chart, Spread
 
 _SECONDS = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
+_BULK = 0.4  # a grid gives more than their share of its points to the tails
 _TOOLTIP = alt.Tooltip("prediction:Q", format=".4~g")
 
 
-def one_feature_chart(table: pl.DataFrame, target: str) -> Chart:
-    """`table` is from `partial_dependence`."""
+def one_feature_chart(table: pl.DataFrame, measure: str, note: str = "") -> Chart:
+    """`table` is from `partial_dependence`, and `measure` says what its prediction is."""
     values, name = unnamed(table.to_series(0)), style.label(table.columns[0])
     rows = pl.DataFrame({"prediction": table.to_series(-1)})
     colour: Any = alt.value(style.BLUE)
     if table.width == 3:
-        rows, colour = (
-            rows.with_columns(quantile=table.to_series(1)),
-            style.series_colour("quantile", "quantile"),
-        )
+        rows = rows.with_columns(field=style.value_labels(unnamed(table.to_series(1))))
+        colour = style.series_colour("field", table.columns[1].rstrip("_"))
     mean = {
-        "axis": style.number_axis(f"Mean predicted {style.label(target)}"),
-        "scale": alt.Scale(zero=False, padding=10),
+        "axis": style.number_axis(style.label(measure, 80)),
+        "scale": alt.Scale(zero=False, nice=False, padding=10),
     }
 
     placed, x = (
         _positions(values, name) if values.dtype.is_numeric() or values.dtype.is_temporal() else (None, None)
     )
     if placed is None or x is None:
-        rows = rows.with_columns(value=_labels(values))
-        order = alt.EncodingSortField("prediction", op="mean", order="descending")
+        rows = rows.with_columns(value=style.value_labels(values))
+        by_size = alt.EncodingSortField("prediction", op="max", order="descending")
+        order = None if values.dtype == pl.Enum else by_size
         dots = style.on(
             rows, height=alt.Step(max(16, min(40, style.HEIGHT // values.n_unique()))), width=style.WIDTH - 40
         )
@@ -44,18 +44,17 @@ def one_feature_chart(table: pl.DataFrame, target: str) -> Chart:
             color=colour,
             tooltip=["value:N", _TOOLTIP],
         )
-        return style.finished(chart, f"Effect of {name}")
+        return style.finished(chart, f"Effect of {name}", note)
 
-    rows = rows.with_columns(position=placed, value=_labels(values))
+    rows = rows.with_columns(position=placed, value=style.value_labels(values))
     shared = {"y": alt.Y("prediction:Q", **mean), "color": colour, "tooltip": ["value:N", _TOOLTIP]}  # type: ignore[arg-type]
     curve = style.on(rows.filter(placed.is_finite())).mark_line(point=alt.OverlayMarkDef(size=18))
     layers = [curve.encode(x=x, **shared)]
     if values.has_nulls():
         missing = style.on(rows.filter(values.is_null()).drop("position"))
         layers.append(missing.mark_rule(strokeDash=[4, 4]).encode(**shared))
-    return style.finished(
-        alt.layer(*layers), f"Effect of {name}", "Dashed: when it is missing" * values.has_nulls()
-    )
+    subtitle = ". ".join(filter(None, [note, "Dashed: when it is missing" * values.has_nulls()]))
+    return style.finished(alt.layer(*layers), f"Effect of {name}", subtitle)
 
 
 def _positions(values: pl.Series, name: str) -> tuple[pl.Series, alt.X | None]:
@@ -80,27 +79,22 @@ def _positions(values: pl.Series, name: str) -> tuple[pl.Series, alt.X | None]:
         values, name = seconds / _SECONDS[unit], f"{name}, in {unit}"
     placed = values.cast(pl.Float64)
     finite = placed.filter(placed.is_finite()).to_numpy()
-    return placed, alt.X("position:Q", **Spread.of(finite).encoding(name)) if len(finite) else None
+    return placed, alt.X(
+        "position:Q", **Spread.of(finite, _BULK).encoding(name, is_whole=bool((finite % 1 == 0).all()))
+    ) if len(finite) else None
 
 
-def _labels(values: pl.Series) -> pl.Series:
-    distinct = values.unique(maintain_order=True)
-    texts = distinct.dt.to_string("%Y-%m-%d %H:%M") if distinct.dtype == pl.Datetime else distinct
-    labels = dict(zip(distinct, style.distinct_labels(texts), strict=True))
-    return pl.Series([labels.get(value, style.label(None)) for value in values])
-
-
-def two_feature_chart(table: pl.DataFrame, target: str) -> Chart:
+def two_feature_chart(table: pl.DataFrame, measure: str) -> Chart:
     first, second = map(style.label, table.columns[:2])
     rows = pl.DataFrame(
         {
-            "first": _labels(unnamed(table.to_series(0))),
-            "second": _labels(unnamed(table.to_series(1))),
+            "first": style.value_labels(unnamed(table.to_series(0))),
+            "second": style.value_labels(unnamed(table.to_series(1))),
             "prediction": table.to_series(-1),
         }
     )
     rising = table.dtypes[1].is_numeric() or table.dtypes[1].is_temporal()
-    legend = alt.Legend(title=style.label(target, 20), titleFontWeight="normal")
+    legend = alt.Legend(title=None)
     chart = (
         style.on(rows, height=max(style.HEIGHT, 15 * rows["second"].n_unique()))
         .mark_rect()
@@ -112,5 +106,5 @@ def two_feature_chart(table: pl.DataFrame, target: str) -> Chart:
         )
     )
     return style.finished(
-        chart, f"Effect of {first} and {second}", "The mean prediction at each pair of values"
+        chart, f"Effect of {first} and {second}", f"{style.label(measure, 80)} at each pair of values"
     )

@@ -8,12 +8,12 @@ from plboost.explain.charts import style
 from plboost.explain.charts.style import Chart, Spread
 from plboost.explain.diagnostics import histogram
 from plboost.explain.words import readable
+from plboost.runtime.arrays import Floats
 
 _BINS = 60
 
 
-def residuals_chart(known: pl.DataFrame, target: str, delta: float | None) -> Chart:
-    residuals, weights = known["residual"].to_numpy(), known["w"].to_numpy()
+def residuals_chart(residuals: Floats, weights: Floats, target: str, delta: float | None) -> Chart:
     spread = Spread.of(residuals)
     x = spread.encoding(f"{style.label(target)}: actual − predicted")
     bins = histogram(residuals, weights, spread.edges(_BINS))
@@ -45,7 +45,8 @@ def residuals_chart(known: pl.DataFrame, target: str, delta: float | None) -> Ch
         )
     )
     if delta is None:
-        return style.finished(bars, "Residuals", f"From {readable(spread.low)} to {readable(spread.high)}")
+        low, high = (readable(float(f"{end:.2g}")) for end in spread[:2])  # each is one row's own
+        return style.finished(bars, "Residuals", f"From about {low} to {high}")
     marks = style.on(pl.DataFrame({"delta": [-delta, delta], "name": ["−δ", "+δ"]})).encode(x="delta:Q")
     rules = marks.mark_rule(color=style.ORANGE, strokeDash=[5, 3], strokeWidth=1.5)
     names = marks.mark_text(color=style.ORANGE, align="left", dx=4, y=9, fontSize=12).encode(text="name:N")
@@ -56,7 +57,9 @@ def residuals_chart(known: pl.DataFrame, target: str, delta: float | None) -> Ch
 
 def calibration_chart(table: pl.DataFrame, target: str, bins: int) -> Chart:
     # Rounded, or the axes of a constant model would zoom in on its last bits.
-    table = table.with_columns(pl.col("predicted", "actual").round_sig_figs(10))
+    table = style.few_series(table, "statistic").with_columns(
+        pl.col("predicted", "actual").round_sig_figs(10)
+    )
     values = np.concatenate([table["predicted"], table["actual"]])
     low, high = float(values.min()), float(values.max())
     kind = "log" if low > 0 and high > 30 * low else "linear"
@@ -71,13 +74,14 @@ def calibration_chart(table: pl.DataFrame, target: str, bins: int) -> Chart:
         options = {"tickCount": 20, "values": [tick for tick in ticks if low <= tick <= high]}
     else:
         options = {}
+    is_plain = bool((table["statistic"] == "mean").all())
     points = (
         style.on(table)
         .mark_line(point=alt.OverlayMarkDef(size=45))
         .encode(
             x=alt.X("predicted:Q", scale=scale, axis=style.number_axis(f"Predicted {name}{note}", **options)),
             y=alt.Y("actual:Q", scale=scale, axis=style.number_axis(f"Actual {name}{note}", **options)),
-            color=style.series_colour("statistic"),
+            color=alt.value(style.BLUE) if is_plain else style.series_colour("statistic"),
             tooltip=[
                 "bin:Q",
                 "rows:Q",
@@ -86,10 +90,7 @@ def calibration_chart(table: pl.DataFrame, target: str, bins: int) -> Chart:
         )
     )
     ends = [table["predicted"].min(), table["predicted"].max()]
-    diagonal = style.on(pl.DataFrame({"predicted": ends, "actual": ends})).mark_line(
-        color=style.GREY, strokeDash=[4, 4], strokeWidth=1
-    )
-    chart = alt.layer(points, diagonal.encode(x="predicted:Q", y="actual:Q"))
+    chart = alt.layer(points, style.guide(predicted=ends, actual=ends))
     groups = "decile" if bins == 10 else f"{bins} bins"
     return style.finished(
         chart, "Calibration", f"By {groups} of the prediction. On the dashed line, they agree"

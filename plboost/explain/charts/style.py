@@ -6,13 +6,14 @@ field's title, which Vega-Lite would parse.
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import altair as alt
 import numpy as np
 import polars as pl
 
+from plboost.data.schema import unnamed
 from plboost.explain.markup import BLUE as BLUE
 from plboost.explain.words import readable, shortened
 from plboost.runtime.arrays import Floats
@@ -22,6 +23,7 @@ Chart: TypeAlias = alt.Chart | alt.LayerChart | alt.FacetChart
 ORANGE, GREY, INK = "#d9722b", "#6b7480", "#22272e"
 PALETTE = [BLUE, ORANGE, "#3f9b6e", "#9a5fb5", "#c2454f", "#8a6d3b", "#2aa5b8", GREY]
 WIDTH, HEIGHT = 440, 260
+MAX_MARKS = 5000  # Altair's limit
 INVISIBLE = "\N{WORD JOINER}"
 _HEAVY_TAIL = 7  # the whole range, in widths of the middle three fifths
 _TICK_GAP = 0.08  # of the axis
@@ -52,9 +54,35 @@ def distinct_labels(values: Iterable[object], length: int = 28) -> list[str]:
     return list(labels)
 
 
-def series_colour(field: str, title: str | None = None) -> alt.Color:
-    legend = alt.Legend(title=title, orient="bottom", direction="horizontal", columns=5)
-    return alt.Color(f"{field}:N", sort=None, scale=alt.Scale(range=PALETTE), legend=legend)
+def value_labels(values: pl.Series) -> pl.Series:
+    """A label for each value of a column: the same for equal values, and distinct for others."""
+    if values.dtype.is_nested():
+        values = pl.Series(
+            [None if value is None else str(value) for value in values.to_list()], dtype=pl.String
+        )
+    distinct = values.unique(maintain_order=True)
+    texts = distinct.dt.to_string("%Y-%m-%d %H:%M") if distinct.dtype == pl.Datetime else distinct
+    labels = dict(zip(distinct, distinct_labels(texts), strict=True))
+    return pl.Series([labels.get(value, label(None)) for value in values])
+
+
+def few_series(table: pl.DataFrame, field: str) -> pl.DataFrame:
+    """With more values of `field` than colours, such as 99 quantiles, seven of them, evenly spaced."""
+    values = unnamed(table.get_column(field))
+    if len(distinct := values.unique(maintain_order=True)) <= len(PALETTE):
+        return table
+    return table.filter(
+        values.is_in(distinct.gather(np.linspace(0, len(distinct) - 1, 7).round().astype(int)).implode())
+    )
+
+
+def signed(value: float) -> str:
+    return "+" * bool(value > 0) + readable(float(value))
+
+
+def series_colour(field: str, title: str | None = None, colours: Sequence[str] = PALETTE) -> alt.Color:
+    legend = alt.Legend(title=title, orient="bottom", direction="horizontal", columns=4, labelLimit=190)
+    return alt.Color(f"{field}:N", sort=None, scale=alt.Scale(range=list(colours)), legend=legend)
 
 
 def finished(chart: Any, title: str, subtitle: str = "") -> Chart:
@@ -78,6 +106,11 @@ def number_axis(title: str | None, **options: Any) -> alt.Axis:
     return axis(title, **settings)
 
 
+def shares(title: str | None) -> dict[str, Any]:
+    """The scale and the axis, from 0 to 100%."""
+    return {"scale": alt.Scale(domain=[0, 1]), "axis": axis(title, format="%", tickCount=5)}
+
+
 def axis(title: str | None, **options: Any) -> alt.Axis:
     look: dict[str, Any] = {
         "gridColor": "#e9ecef",
@@ -96,9 +129,14 @@ class Spread(NamedTuple):
     unit: float | None
 
     @classmethod
-    def of(cls, values: Floats) -> "Spread":
+    def of(cls, values: Floats, bulk: float = 0.6) -> "Spread":
+        """`bulk` is the share of the values that stand for the middle three fifths of the rows."""
         low, high = float(values.min()), float(values.max())
-        if high - low <= _HEAVY_TAIL * np.subtract(*np.quantile(values, [0.8, 0.2])):
+        starts = np.linspace(0, 1 - bulk, 5)
+        if (
+            high - low
+            <= _HEAVY_TAIL * (np.quantile(values, starts + bulk) - np.quantile(values, starts)).min()
+        ):
             return cls(low, high, None)
         # Around 0 the bulk stays on the linear part. Values of one sign are better spread from the start.
         typical = float(np.quantile(np.abs(values[values != 0]), 0.7 if low < 0 < high else 0.1))
@@ -113,10 +151,14 @@ class Spread(NamedTuple):
         places = np.linspace(math.asinh(self.low / self.unit), math.asinh(self.high / self.unit), bins + 1)
         return np.sinh(places) * self.unit
 
-    def encoding(self, title: str) -> dict[str, Any]:
+    def encoding(self, title: str, *, is_whole: bool = False) -> dict[str, Any]:
         """The scale and the axis."""
         if self.unit is None:
-            return {"scale": alt.Scale(zero=False, nice=False, padding=8), "axis": number_axis(title)}
+            ticks = {"tickMinStep": 1} if is_whole else {}
+            return {
+                "scale": alt.Scale(zero=False, nice=False, padding=8),
+                "axis": number_axis(title, **ticks),
+            }
         return {
             "scale": alt.Scale(type="symlog", constant=self.unit, zero=False, nice=False, padding=8),
             "axis": number_axis(
@@ -147,3 +189,10 @@ class Spread(NamedTuple):
 
 def on(table: pl.DataFrame, *, width: int = WIDTH, height: int | alt.Step = HEIGHT) -> alt.Chart:
     return alt.Chart(table, width=width, height=height)
+
+
+def guide(**ends: Sequence[Any]) -> alt.Chart:
+    """A dashed line, from the ends of two fields: x first, then y."""
+    x, y = ends
+    line = on(pl.DataFrame(ends)).mark_line(color=GREY, strokeDash=[4, 4], strokeWidth=1)
+    return line.encode(x=f"{x}:Q", y=f"{y}:Q")  # type: ignore[no-any-return]

@@ -8,7 +8,6 @@ import polars as pl
 
 from plboost.explain.charts import style
 from plboost.explain.charts.style import Chart
-from plboost.explain.words import readable
 
 _COLUMN, _LEAF_COLUMN, _ROW = 205, 150, 26  # pixels
 
@@ -37,7 +36,7 @@ def tree_chart(nodes: pl.DataFrame, title: str, max_depth: int) -> Chart:
             below, ends = leaves_below(node), ends + 1
             weights = [leaf["weight"] for leaf in below] if node["weight"] else None
             value = float(np.average([leaf["value"] for leaf in below], weights=weights))
-            text = "+" * (value > 0) + readable(value)
+            text = style.signed(value)
             mark |= {"y": (ends - 0.5) * _ROW, "end": x + 14, "value": value, "text": text, "full": text}
             mark["note"] = share + f", mean of {len(below)} leaves" * (len(below) > 1)
         drawn.append(mark)

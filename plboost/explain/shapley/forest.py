@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from plboost.runtime.arrays import Bools, Bytes, Floats, Ints, aligned
-from plboost.scoring.program import used_features
 from plboost.trees.ensemble import NO_FEATURE, Ensemble
 
 POINTS_AT_ONCE = 4
@@ -29,7 +28,7 @@ class Forest(NamedTuple):
 
     @classmethod
     def of(cls, ensemble: Ensemble) -> "Forest":
-        nodes, used = ensemble.nodes, used_features(ensemble)
+        nodes, used = ensemble.nodes, ensemble.used_features
         points = (np.minimum(ensemble.tree_depths, len(used)) + 1) // 2
         arrays = cls(
             ensemble.roots,
