@@ -26,6 +26,7 @@ from plboost.losses.softmax import Softmax
 from plboost.model import Model
 from plboost.record import Record
 from plboost.runtime.arrays import Floats
+from plboost.runtime.progress import log
 from plboost.scoring.scorer import Scorer
 from plboost.training.continuing import inherited
 
@@ -100,6 +101,7 @@ def cross_validate(
     measured, parts, places = [], [], []
     for training, held_out in splits:
         label, unseen = fold.filter(held_out).head(1), rows.filter(held_out)
+        log.info("Fold %r", label.item())
         try:
             model = fit(rows.filter(training), roles.target, **options)
             scorer, record = model.scorer, model.record

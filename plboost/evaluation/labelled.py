@@ -26,6 +26,7 @@ from plboost.losses.regression import AbsoluteError, Huber
 from plboost.losses.softmax import Ranking
 from plboost.record import Record
 from plboost.runtime.arrays import Floats
+from plboost.runtime.progress import progress_bar
 from plboost.scoring.scorer import Scorer
 
 _OUTPUTS_PER_BATCH = 1 << 20
@@ -89,13 +90,14 @@ def labelled_batches(
     roles, loss = labelled_roles(scorer, record), rebuild_loss(record.loss)
     source, frame = open_labelled(scorer, record, data, storage_options)
     audit, rows, add = Audit({}), 0, add or {}
-    with source.reading():
+    with source.reading(), progress_bar("Reading", total=None, unit="rows", show=None) as advance:
         require_columns(keep, frame.collect_schema(), "`keep`")
         frame = frame.with_columns(values.alias(name) for name, values in add.items())
         for batch in batches(replace(roles, classes=None).read(frame, [*keep, *add])):
             audit, rows = audit.merged(Audit.of(_coded(roles, batch), roles, loss)), rows + batch.height
             if not any(audit.faults.values()):
                 yield from batch.iter_slices(_OUTPUTS_PER_BATCH // len(scorer.booster.outputs))
+            advance(batch.height)
     audit.require_clean(rows, roles, loss, "data")
 
 

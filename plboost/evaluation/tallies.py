@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import polars as pl
 
+from plboost.errors import PlboostError
 from plboost.evaluation.judged import Judged
 from plboost.evaluation.sorter import Sorter
 from plboost.losses.links import SOFTMAX
@@ -127,6 +128,10 @@ class Queries:
         self._depth, self._parts, self._sorter = depth, 0, Sorter("query")
 
     def add(self, rows: Judged) -> None:
+        if rows.query is None:
+            raise PlboostError(
+                "NDCG needs each row's query, and this model names no such column. Import it again with `group`."
+            )
         self._parts = rows.parts
         known = {"query": rows.query, "part": rows.part_of_row, "y": rows.y, "weight": rows.weight}
         self._sorter.add(pl.DataFrame(known | {"score": rows.raw[0]}))

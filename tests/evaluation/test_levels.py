@@ -117,6 +117,31 @@ def skewed(rng, rows):
     return pl.DataFrame(x).with_columns(y=np.exp(log))
 
 
+def test_calibration_keeps_monotone_constraints():
+    rng, levels = np.random.default_rng(0), pb.Quantile([0.05, 0.5, 0.95])
+
+    def narrowing(rows):
+        x = rng.random(rows)
+        return pl.DataFrame({"x": x, "y": x + (1 - x) * rng.normal(size=rows)})
+
+    model = pb.fit(narrowing(300), "y", loss=levels, monotone={"x": 1}, n_estimators=20)
+    wider = narrowing(2000).with_columns(pl.col("y") * 3)
+    model = model.calibrate(wider)
+    assert (np.diff(model.predict(wider.sort("x")).struct.unnest().to_numpy(), axis=0) >= 0).all()
+    assert_allclose(model.evaluate(wider)["coverage"], levels.alpha, atol=0.002)
+    assert model.calibrate(wider).predict(wider).equals(model.predict(wider))
+
+
+def test_one_level_is_calibrated_under_a_trend_that_multiplies():
+    rows = pl.DataFrame(
+        {"t": np.arange(1000.0), "y": np.random.default_rng(0).lognormal(np.arange(1000) / 500)}
+    )
+    trend = {"knots": [0, 1000], "levels": [0, 2], "multiplies": True}
+    model = pb.fit(rows, "y", loss=pb.Quantile(0.8), time="t", trend=trend, n_estimators=2)
+    higher = rows.with_columns(pl.col("y") * 2)
+    assert model.calibrate(higher).evaluate(higher)["coverage"].item() == pytest.approx(0.8, abs=0.002)
+
+
 def test_a_model_whose_levels_cross_is_calibrated_and_stored(tmp_path):
     rng, levels = np.random.default_rng(0), [0.1, 0.4, 0.45, 0.5, 0.55, 0.9]
     model = pb.fit(skewed(rng, 4000), "y", loss=pb.Quantile(levels), n_estimators=100)

@@ -119,6 +119,11 @@ def test_ndcg(rng, decimals):
     assert weighted == pytest.approx(np.average(each, weights=np.arange(2, 9)))
 
 
+def test_ndcg_needs_queries():
+    with pytest.raises(pb.PlboostError, match="`group`"):
+        measure(ndcg(10), *NUMBER, np.ones(2), np.ones((1, 2)))
+
+
 def test_a_quantile_set_is_measured_in_order_and_averaged():
     y, raw = np.array([1.0, 5.0]), np.array([[3.0, 0.0], [0.0, 4.0]])
     model = Quantiles.of((0.1, 0.9)), pb.Quantile([0.1, 0.9])
