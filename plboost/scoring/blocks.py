@@ -1,154 +1,179 @@
-"""The block scorer: kernels that route a few thousand binned rows through a program's trees."""
+"""The block scorer: kernels that route a thousand binned rows at a time through a program's trees."""
 
-from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from plboost.runtime.arrays import Array, Bytes, Floats, Ints, aligned
+from plboost.runtime.arrays import Array, Bytes, Floats, aligned
 from plboost.runtime.kernels import kernel, subkernel
-from plboost.scoring.program import TREES_PER_CHUNK, Program
+from plboost.scoring.program import (
+    OUTPUTS_ADDED_TOGETHER,
+    TREES_ADDED_TOGETHER,
+    Program,
+    padded_width,
+)
+from plboost.scoring.split_tests import SplitTests
+from plboost.scoring.vectors import (
+    BLOCK_ROWS,
+    MASK_WORDS,
+    add_outputs,
+    exclusive_or,
+    mask_above,
+    pass_split,
+    take_numbers,
+)
 
-_BLOCK_ROWS = 2048
-_VIEW_BYTES = 1 << 22
-_VECTORS_PAY_FROM_ROWS = 32
-_TREES_ADDED_TOGETHER = 4
+_MASKS_PAY_FROM_ROWS = 48
+
+
+class _Scratch(NamedTuple):
+    test_masks: Array
+    reaching: Array  # R(-1), R(0), R(1), ...
+    code_bits: Array
+    view_bytes: Bytes
+    words: Array
+    leaves: Array  # [tree of a group, row]
+    sums: Floats  # [row, output], for trees with several
 
 
 class BlockScorer:
-    """Adds programs' trees to raw predictions. It holds scratch space, so it serves one thread."""
+    """Adds a program's trees to raw predictions, for at most `rows` at a time. It serves one thread."""
 
-    def __init__(self, programs: Sequence[Program], rows: int) -> None:
-        n_views = max([1, *(int(np.diff(program.first_view).max(initial=0)) for program in programs)])
-        block = min(rows, _BLOCK_ROWS, max(_VIEW_BYTES // n_views // 64, 1) * 64)
-        # The extra cache line keeps the same row of different views out of one cache set.
-        views = aligned(np.uint8, n_views, block + 64)
-        scratch = block, views, aligned(np.uint8, _TREES_ADDED_TOGETHER, block), np.empty(block, np.uint32)
-        self._arguments = [(*program, *scratch) for program in programs]
+    def __init__(self, program: Program, rows: int) -> None:
+        trees, n_tests = (
+            program.trees,
+            int(program.steps["test"].max(initial=0)) + 1 if rows >= _MASKS_PAY_FROM_ROWS else 0,
+        )
+        bits = int(trees["bits"].max(initial=0)) if n_tests else 0
+        reaching = aligned(np.uint64, 2 + (1 << bits), MASK_WORDS)
+        reaching[0], reaching[1] = 0, ~np.uint64(0)
+        sums = aligned(np.float64, min(rows, BLOCK_ROWS) * padded_width(int(trees["width"].max(initial=1))))
+        sums[:] = 0
+        scratch = _Scratch(
+            aligned(np.uint64, n_tests, MASK_WORDS),
+            reaching,
+            aligned(np.uint64, bits, MASK_WORDS),
+            aligned(np.uint8, BLOCK_ROWS),
+            aligned(np.uint64, BLOCK_ROWS),
+            aligned(np.uint32, TREES_ADDED_TOGETHER, BLOCK_ROWS),
+            sums,
+        )
+        self._arguments = program, scratch
 
     def __call__(self, bins: Bytes, raw: Floats, first_row: int, rows: int) -> None:
-        for arguments in self._arguments:
-            _add_trees(bins, raw, first_row, rows, *arguments)
+        _add_trees(bins, raw, first_row, rows, *self._arguments)
 
 
 @kernel
 def _add_trees(
-    bins: Bytes,
-    raw: Floats,
-    first_row: int,
-    n_rows: int,
-    first_output: int,
-    view_specs: Ints,
-    first_view: Ints,
-    tables: Bytes,
-    tests: Array,
-    values: Floats,
-    trees: Ints,
-    fragments: Bytes,
-    block: int,
-    views: Bytes,
-    shallow: Bytes,
-    deep: Array,
+    bins: Bytes, raw: Floats, first_row: int, n_rows: int, program: Program, scratch: _Scratch
 ) -> None:
     """Trees are always added in order, so a prediction does not depend on the rows around it."""
-    n_trees = len(trees) - 1
-    for start in range(0, n_rows, block):
-        rows, tree = min(block, n_rows - start), 0
-        for chunk in range(len(first_view) - 1):
-            _fill_views(
-                bins, start, rows, view_specs[first_view[chunk] : first_view[chunk + 1]], tables, views
-            )
-            end = min(tree + TREES_PER_CHUNK, n_trees)
-            while tree < end:
-                routed = 0
-                while rows >= _VECTORS_PAY_FROM_ROWS and routed < min(_TREES_ADDED_TOGETHER, end - tree):
-                    root, first, last = (
-                        trees[tree + routed, 0],
-                        trees[tree + routed, 3],
-                        trees[tree + routed + 1, 3],
-                    )
-                    if routed and trees[tree + routed, 1] != trees[tree + routed, 2]:
-                        break
-                    _route(tests[root:], fragments[first:last], views, shallow[routed, :rows])
-                    routed += 1
-                    if trees[tree, 1] != trees[tree, 2]:
-                        break
-                if routed == _TREES_ADDED_TOGETHER:
-                    at_a, at_b, at_c, at_d = shallow[0], shallow[1], shallow[2], shallow[3]
-                    for k in range(len(values)):
-                        out = raw[first_output + k, first_row + start :]
-                        a, b = values[k, trees[tree, 0] :], values[k, trees[tree + 1, 0] :]
-                        c, d = values[k, trees[tree + 2, 0] :], values[k, trees[tree + 3, 0] :]
-                        for i in range(rows):
-                            out[i] = out[i] + a[at_a[i]] + b[at_b[i]] + c[at_c[i]] + d[at_d[i]]
-                    tree += routed
-                    continue
-                for turn in range(max(routed, 1)):
-                    root, levels = trees[tree, 0], trees[tree, 1] - (trees[tree, 2] if routed else 0)
-                    for i in range(rows):
-                        deep[i] = shallow[turn, i] if routed else 0
-                    _walk(tests[root:], levels, views, deep[:rows])
-                    for k in range(len(values)):
-                        out, a = raw[first_output + k, first_row + start :], values[k, root:]
-                        for i in range(rows):
-                            out[i] += a[deep[i]]
-                    tree += 1
+    trees = program.trees
+    for start in range(0, n_rows, BLOCK_ROWS):
+        rows, chunk = min(BLOCK_ROWS, n_rows - start), -1
+        for index in range(len(trees)):
+            tree, leaves = trees[index], scratch.leaves[index % TREES_ADDED_TOGETHER]
+            if tree.bits and rows >= _MASKS_PAY_FROM_ROWS:
+                if tree.chunk != chunk:
+                    chunk = tree.chunk
+                    _fill_masks(bins, start, rows, program.tests, chunk, scratch)
+                _route(program.steps[tree.first_step : tree.end_step], tree.bits, scratch, leaves)
+            else:
+                _walk(bins, start, program.nodes[tree.root :], program.sets, tree.depth, leaves[:rows])
+            if index % TREES_ADDED_TOGETHER == TREES_ADDED_TOGETHER - 1:
+                _add_group(program, index + 1 - TREES_ADDED_TOGETHER, scratch, raw, first_row + start, rows)
 
 
 @subkernel
-def _fill_views(bins: Bytes, start: int, rows: int, specs: Ints, tables: Bytes, views: Bytes) -> None:
-    for index in range(len(specs)):
-        source, view = bins[specs[index, 0], start:], views[index]
-        if specs[index, 2] < 0:
-            shift = np.uint8(specs[index, 1])
+def _fill_masks(bins: Bytes, start: int, rows: int, tests: SplitTests, chunk: int, scratch: _Scratch) -> None:
+    view, words = scratch.view_bytes, scratch.words
+    first_test = tests.groups[tests.first_group[chunk]].first_test
+    for index in range(tests.first_group[chunk], tests.first_group[chunk + 1]):
+        group = tests.groups[index]
+        source, masks = bins[group.lane, start:], scratch.test_masks[group.first_test - first_test :]
+        if group.table < 0:
+            shift, cuts = np.uint8(group.shift), tests.cuts[group.first_test : group.end_test]
             for i in range(rows):
                 view[i] = source[i] - shift
-        else:
-            table = tables[specs[index, 2]]
-            for i in range(rows):
-                view[i] = table[source[i]]
+            for test in range(len(cuts)):
+                mask_above((view, np.uint8(255), cuts[test], masks[test]))
+            continue
+        table = tests.tables[group.table]
+        for i in range(rows):
+            words[i] = table[source[i]]
+        for test in range(group.end_test - group.first_test):
+            if test % 8 == 0:
+                for i in range(rows):
+                    view[i] = words[i] >> np.uint64(test)
+            mask_above((view, np.uint8(1 << test % 8), np.uint8(0), masks[test]))
 
 
 @subkernel
-def _unpack(test: np.uint64, views: Bytes) -> tuple[Bytes, np.uint8, np.uint8]:
-    return (
-        views[(test >> np.uint64(16)) & np.uint64(0xFFFFFF)],
-        np.uint8(test >> np.uint64(8)),
-        np.uint8(test),
-    )
+def _route(steps: Array, bits: int, scratch: _Scratch, leaves: Array) -> None:
+    reaching = scratch.reaching[1:]
+    for at in range(len(steps)):
+        step = steps[at]
+        pass_split(
+            (
+                scratch.test_masks,
+                np.int64(step.test),
+                reaching,
+                np.int64(step.low),
+                np.int64(step.high),
+                np.int64(step.own),
+            )
+        )
+    for bit in range(bits):
+        exclusive_or((reaching, 1 << bit, len(steps) + 1, 2 << bit, scratch.code_bits[bit]))
+    take_numbers((scratch.code_bits, bits, leaves))
 
 
 @subkernel
-def _route(tests: Array, fragments: Bytes, views: Bytes, at: Bytes) -> None:
-    """Move rows down three levels a pass. Every test is made for every row: whole vectors, no branches."""
+def _walk(bins: Bytes, start: int, nodes: Array, sets: Array, levels: int, at: Array) -> None:
+    """Take all rows down one level after another. Those at a leaf stay there."""
     for i in range(len(at)):
         at[i] = 0
-    for index in range(len(fragments)):
-        node = fragments[index]
-        v0, m0, c0 = _unpack(tests[node[0]], views)
-        v1, m1, c1 = _unpack(tests[node[1]], views)
-        v2, m2, c2 = _unpack(tests[node[2]], views)
-        v3, m3, c3 = _unpack(tests[node[3]], views)
-        v4, m4, c4 = _unpack(tests[node[4]], views)
-        v5, m5, c5 = _unpack(tests[node[5]], views)
-        v6, m6, c6 = _unpack(tests[node[6]], views)
-        top, n7, n8, n9, n10 = node[0], node[7], node[8], node[9], node[10]
-        n11, n12, n13, n14 = node[11], node[12], node[13], node[14]
+    for _ in range(levels):
         for i in range(len(at)):
-            n3 = n8 if np.uint8(v3[i] & m3) > c3 else n7
-            n4 = n10 if np.uint8(v4[i] & m4) > c4 else n9
-            n5 = n12 if np.uint8(v5[i] & m5) > c5 else n11
-            n6 = n14 if np.uint8(v6[i] & m6) > c6 else n13
-            n1 = n4 if np.uint8(v1[i] & m1) > c1 else n3
-            n2 = n6 if np.uint8(v2[i] & m2) > c2 else n5
-            n0 = n2 if np.uint8(v0[i] & m0) > c0 else n1
-            at[i] = n0 if at[i] == top else at[i]
+            node = nodes[at[i]]
+            byte = np.uint64(bins[node.lane, np.uint64(start + i)])
+            at[i] = node.left + (
+                (sets[node.set, byte >> np.uint64(6)] >> (byte & np.uint64(63))) & np.uint64(1)
+            )
+    for i in range(len(at)):
+        at[i] = nodes[at[i]].leaf
 
 
 @subkernel
-def _walk(tests: Array, levels: int, views: Bytes, at: Array) -> None:
-    """Take rows down the remaining levels one by one."""
-    for _ in range(levels):
-        for i in range(len(at)):
-            test = tests[at[i]]
-            view, mask, cut = _unpack(test, views)
-            at[i] = (test >> np.uint64(40)) + np.uint64(np.uint8(view[i] & mask) > cut)
+def _add_group(program: Program, first: int, scratch: _Scratch, raw: Floats, start: int, rows: int) -> None:
+    trees, values, sums = program.trees, program.values, scratch.sums
+    a, b = values[trees[first].first_value :], values[trees[first + 1].first_value :]
+    c, d = values[trees[first + 2].first_value :], values[trees[first + 3].first_value :]
+    at_a, at_b, at_c, at_d = scratch.leaves[0], scratch.leaves[1], scratch.leaves[2], scratch.leaves[3]
+    output, width, end = trees[first].output, trees[first].width, first + TREES_ADDED_TOGETHER
+    if width == 1:
+        out = raw[output, start:]
+        for i in range(rows):
+            out[i] = out[i] + a[at_a[i]] + b[at_b[i]] + c[at_c[i]] + d[at_d[i]]
+        return
+    # Trees with several outputs keep each row's sums side by side, from their first group to their last.
+    vectors = -(-width // OUTPUTS_ADDED_TOGETHER)
+    stride = vectors * OUTPUTS_ADDED_TOGETHER
+    if first == 0 or not _adds_to(trees[first - 1], output, width):
+        for k in range(width):
+            for i in range(rows):
+                sums[i * stride + k] = raw[output + k, start + i]
+    for i in range(rows):
+        p, q, r, s = at_a[i] * vectors, at_b[i] * vectors, at_c[i] * vectors, at_d[i] * vectors
+        for k in range(vectors):
+            add_outputs((sums, i * vectors + k, a, p + k, b, q + k, c, r + k, d, s + k))
+    if end == len(trees) or not _adds_to(trees[end], output, width):
+        for k in range(width):
+            for i in range(rows):
+                raw[output + k, start + i] = sums[i * stride + k]
+
+
+@subkernel
+def _adds_to(tree: Any, output: int, width: int) -> bool:
+    return bool(tree.output == output and tree.width == width)

@@ -13,7 +13,7 @@ from plboost.runtime.threads import even_ranges, in_parallel
 from plboost.scoring.few_rows import FEW_ROWS
 from plboost.scoring.lane_binner import LaneBinner
 from plboost.scoring.lanes import Lanes
-from plboost.scoring.program import Program, compile_ensemble
+from plboost.scoring.program import Program, compile_program
 from plboost.trees.booster import Booster
 
 if TYPE_CHECKING:
@@ -32,13 +32,13 @@ class Forest:
         self._of_thread = threading.local()
 
     @cached_property
-    def _programs(self) -> list[Program]:
-        return list(map(compile_ensemble, self._ensembles))
+    def _program(self) -> Program:
+        return compile_program(self._ensembles)
 
     def _block_scorer(self, rows: int) -> "BlockScorer":
         from plboost.scoring.blocks import BlockScorer  # loads Numba
 
-        return BlockScorer(self._programs, rows)
+        return BlockScorer(self._program, rows)
 
     def add(self, frame: pl.DataFrame, raw: Floats) -> None:
         write, height = self.binner.writer(frame), frame.height

@@ -1,107 +1,152 @@
-"""An ensemble laid out for the block scorer.
+"""A model's trees laid out for the block scorer, which routes rows as masks with a bit for each row.
 
-Every split becomes one test on a byte, `(byte & mask) > cut`. The bytes come from views of the binned
-features: the bins themselves, the bins less one (which wraps "missing" to the top), or a table look-up
-whose eight bits answer eight categorical splits.
+Number a tree's leaves from the left, and let R(k) be the rows that end in leaf k or beyond. Each split stands
+between two leaves k - 1 and k, and spans the leaves from some `low` up to some `high`, so that
+
+    R(k) = R(high) | (R(low) & the rows that its test sends right).
+
+Bit b of the Gray code of a row's leaf is then the exclusive or of R(k) over the k that end in b zero bits.
+So a split costs two operations on masks, whatever the tree's shape, and splits that make one test share its mask.
+A few rows, or a huge tree, are quicker to walk from node to node.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from plboost.runtime.arrays import Array, Bytes, Floats, Ints
-from plboost.trees.ensemble import Ensemble
+from plboost.runtime.arrays import Array, Floats, Ints, aligned
+from plboost.scoring.split_tests import SplitTests, set_numbers, split_tests
+from plboost.trees.ensemble import NO_FEATURE, SET_BYTES, Ensemble, Nodes
 
-TREES_PER_CHUNK = 32  # trees that share their views, which then stay in cache
-FRAGMENT_DEPTH = 3
-_BYTE_DEPTH = 7  # the nodes down to here can be numbered in a byte
+TREES_ADDED_TOGETHER = 4
+OUTPUTS_ADDED_TOGETHER = 8
+_MOST_BITS = 15  # in the number of a leaf that is found by masks
+_SPLITS_FOR_A_LEVEL = 400  # that masks pass in the time of one step of a walk
+
+TREE = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            "root",
+            "depth",
+            "first_step",
+            "end_step",
+            "bits",
+            "chunk",
+            "first_value",
+            "output",
+            "width",
+        )
+    ],
+    align=True,
+)
+NODE = np.dtype([(name, np.uint32) for name in ("lane", "set", "left", "leaf")], align=True)
+#: R(own) from R(low) and R(high). R(0) is every row, and -1 stands for the end, which no row reaches.
+STEP = np.dtype([("test", np.uint32), *((name, np.int16) for name in ("low", "high", "own"))], align=True)
 
 
 class Program(NamedTuple):
-    first_output: int
-    views: Ints  # [view] -> lane, shift, look-up table or -1
-    first_view: Ints  # of each chunk of trees, and the end
-    tables: Bytes  # [table, bin]
-    tests: Array  # for each node: left child within its tree << 40 | view within its chunk << 16 | mask << 8 | cut
-    values: Floats  # [output, node]
-    trees: Ints  # [tree] -> root, depth, depth that its fragments reach, first fragment; and a closing row
-    fragments: Array  # [fragment] -> its top node and 6 below, then the 8 nodes that they lead to
+    trees: Array  # of TREE. One with no `bits` is walked. An ensemble is filled out to whole groups.
+    nodes: Array  # of NODE, for walking. A leaf is its own left child, and has its Gray code as `leaf`.
+    sets: Array  # [set, word]: a bit for each byte that goes right
+    steps: Array  # of STEP: each tree's splits, breadth first
+    tests: SplitTests
+    values: Floats  # each tree's leaves by Gray code. Several outputs are filled out to whole vectors.
 
 
 def used_features(ensemble: Ensemble) -> list[int]:
     return ensemble.used_features
 
 
-def compile_ensemble(ensemble: Ensemble) -> Program:
-    views, first_view, tables, tests = _tests(ensemble)
-    depth = ensemble.tree_depths
-    reach = np.where(depth <= _BYTE_DEPTH, depth, 2 * FRAGMENT_DEPTH)
-    fragments = _fragments(ensemble, reach)
-    tree_of = ensemble.tree_of[fragments[:, 0]]
-    trees = np.zeros((len(ensemble) + 1, 4), np.int64)
-    trees[:-1, :3] = np.stack([ensemble.roots, depth, reach], axis=1)
-    trees[:, 3] = np.searchsorted(tree_of, np.arange(len(trees)))
-    within_tree = (fragments - ensemble.roots[tree_of, None]).astype(np.uint8)
-    return Program(
+def compile_program(ensembles: Sequence[Ensemble]) -> Program:
+    """For ensembles whose features are the same lanes."""
+    groups = list(map(_in_whole_groups, ensembles))
+    shapes = [each.nodes._replace(value=each.nodes.gain) for each in groups]
+    sizes = np.concatenate([np.empty(0, np.int64), *(each.sizes for each in groups)])
+    whole = Ensemble(0, groups[0].bins if groups else (), sizes, Nodes.join(shapes))
+    first_leaf, end_leaf = _spans(whole)
+    sets, set_of = set_numbers(whole)
+
+    nodes, trees = np.empty(len(set_of), NODE), np.empty(len(whole), TREE)
+    nodes["lane"], nodes["set"] = whole.nodes.feature.clip(0), set_of
+    nodes["left"], nodes["leaf"] = whole.left - whole.roots[whole.tree_of], first_leaf ^ (first_leaf >> 1)
+    bits = _bit_length(sizes // 2)
+    by_masks = (bits <= _MOST_BITS) & (sizes // 2 <= _SPLITS_FOR_A_LEVEL * whole.tree_depths)
+    trees["root"], trees["depth"], trees["bits"] = whole.roots, whole.tree_depths, bits * by_masks
+
+    splits = np.flatnonzero(whole.is_split & by_masks[whole.tree_of])
+    steps = np.empty(len(splits), STEP)
+    steps["low"], steps["high"], steps["own"] = (
+        first_leaf[splits],
+        end_leaf[splits],
+        end_leaf[whole.left[splits]],
+    )
+    tests, steps["test"], trees["chunk"] = split_tests(
+        whole.tree_of[splits], whole.nodes.feature[splits], set_of[splits], sets, len(whole)
+    )
+    trees["end_step"] = np.cumsum(sizes // 2 * by_masks)
+    trees["first_step"] = trees["end_step"] - sizes // 2 * by_masks
+    return Program(trees, nodes, sets, steps, tests, _values(groups, trees, 1 << bits, nodes["leaf"]))
+
+
+def padded_width(width: int) -> int:
+    return width if width == 1 else width + -width % OUTPUTS_ADDED_TOGETHER
+
+
+def _bit_length(numbers: Ints) -> Ints:
+    return np.frexp(numbers)[1].astype(np.int64)
+
+
+def _in_whole_groups(ensemble: Ensemble) -> Ensemble:
+    """Filled out with lone leaves of -0.0, the one number whose addition changes nothing."""
+    count = -len(ensemble) % TREES_ADDED_TOGETHER
+    zeros, value = np.zeros(count, np.int64), np.full((count, *ensemble.nodes.value.shape[1:]), -0.0)
+    leaves = Nodes(
+        zeros + NO_FEATURE,
+        zeros,
+        zeros != 0,
+        zeros * 0.0,
+        value,
+        zeros * 0.0,
+        np.empty((0, SET_BYTES), np.uint8),
+    )
+    return Ensemble(
         ensemble.output,
-        views,
-        first_view,
-        tables,
-        tests,
-        np.array(ensemble.values.T, order="C"),
-        trees,
-        within_tree,
+        ensemble.bins,
+        np.append(ensemble.sizes, zeros + 1),
+        Nodes.join([ensemble.nodes, leaves]),
     )
 
 
-def _tests(ensemble: Ensemble) -> tuple[Ints, Ints, Bytes, Array]:
-    nodes, lanes = ensemble.nodes, max(len(ensemble.bins), 1)
-    splits = np.flatnonzero(ensemble.is_split)
-    by_set, chunk = ensemble.is_categorical[splits], ensemble.tree_of[splits] // TREES_PER_CHUNK
-    group = chunk * lanes + nodes.feature[splits]
-
-    rank = _rank_among_equals(group[by_set])
-    variant = nodes.missing_right[splits].astype(np.int64)
-    variant[by_set] = rank // 8
-    variants = int(variant.max(initial=0)) + 1
-    keys, view = np.unique(group * variants + variant, return_inverse=True)
-    view_chunk, view_row = np.divmod(keys // variants, lanes)
-    first_view = np.searchsorted(view_chunk, np.arange(-(-len(ensemble) // TREES_PER_CHUNK) + 1))
-
-    looked_up, table_of = np.unique(view[by_set], return_inverse=True)
-    tables = np.zeros((len(looked_up), 256), np.uint8)
-    goes_right = ensemble.goes_right(splits[by_set]).view(np.uint8)
-    for bit in range(8):
-        tables[table_of[rank % 8 == bit]] |= goes_right[rank % 8 == bit] << bit
-    views = np.stack([view_row, keys % variants, np.full(len(keys), -1)], axis=1)
-    views[looked_up, 2] = np.arange(len(looked_up))
-
-    test = (255 << 8) | (nodes.cut[splits] - variant)
-    test[by_set] = (1 << 8) << (rank % 8)
-    tests = (ensemble.left - ensemble.roots[ensemble.tree_of]) << 40  # a leaf's mask is 0: it stays put
-    tests[splits] |= (view - first_view[chunk]) << 16 | test
-    return views, first_view, tables, tests.view(np.uint64)
+def _spans(trees: Ensemble) -> tuple[Ints, Ints]:
+    """For each node, its first leaf and the one after its last, or -1."""
+    leaves = trees.sum_up((~trees.is_split).astype(np.float64)).astype(np.int64)
+    first, end = np.zeros(len(leaves), np.int64), np.full(len(leaves), -1)
+    for splits in trees.levels:
+        left = trees.left[splits]
+        first[left], end[left + 1] = first[splits], end[splits]
+        end[left] = first[left + 1] = first[splits] + leaves[left]
+    return first, end
 
 
-def _rank_among_equals(keys: Ints) -> Ints:
-    order = np.argsort(keys, kind="stable")
-    rank = np.empty_like(order)
-    rank[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
-    return rank
-
-
-def _fragments(ensemble: Ensemble, reach: Ints) -> Ints:
-    """Cut each tree into pieces three levels deep, counted from the bottom, where the nodes are many."""
-    depth, left, is_split = ensemble.depth, ensemble.left, ensemble.is_split
-    levels_below = reach[ensemble.tree_of] - depth
-    is_top = (levels_below % FRAGMENT_DEPTH == 0) | (depth == 0)
-    # A root's piece may be shallower. Repeating the root above it, with both sides the same, fills it out.
-    layers = [np.flatnonzero(is_split & is_top & (levels_below > 0))[:, None]]
-    padding = -levels_below[layers[0]] % FRAGMENT_DEPTH
-    for level in range(FRAGMENT_DEPTH):
-        above = layers[-1]
-        children = np.stack([left[above], left[above] + is_split[above]], axis=2).reshape(
-            len(above), 2 << level
-        )
-        layers.append(np.where(level < padding, above.repeat(2, axis=1), children))
-    return np.concatenate(layers, axis=1)
+def _values(groups: Sequence[Ensemble], trees: Array, table_sizes: Ints, codes: Array) -> Floats:
+    """Also tells each of `trees` where its values are, and what they add to."""
+    counts = list(map(len, groups))
+    trees["output"] = np.repeat([each.output for each in groups], counts)
+    trees["width"] = np.repeat([len(each.outputs) for each in groups], counts)
+    lengths = table_sizes * np.repeat([padded_width(len(each.outputs)) for each in groups], counts).astype(
+        np.int64
+    )
+    lengths += -lengths % OUTPUTS_ADDED_TOGETHER
+    trees["first_value"] = np.cumsum(lengths) - lengths
+    values, first_tree = aligned(np.float64, int(lengths.sum())), 0
+    values[:] = 0
+    for each in groups:
+        own, leaves, width = trees[first_tree:], np.flatnonzero(~each.is_split), len(each.outputs)
+        places = own["first_value"][each.tree_of[leaves]] + codes[own["root"][0] + leaves].astype(
+            np.int64
+        ) * padded_width(width)
+        values[places[:, None] + np.arange(width)] = each.values[leaves]
+        first_tree += len(each)
+    return values
