@@ -4,8 +4,8 @@ import polars as pl
 
 from plboost.errors import PlboostError
 from plboost.losses.base import Loss
-from plboost.training.leaves.plan import LeafPlan, statistic_name
-from plboost.training.rows.columns import F, Y, columns_used, is_row_by_row
+from plboost.training.leaves.plan import LeafPlan
+from plboost.training.rows.columns import F, Y, is_row_by_row
 from plboost.training.rows.formulas import require_rowwise_formulas
 
 
@@ -20,11 +20,7 @@ def require_exact(whole_loss: Loss) -> None:
 
 
 def require_exact_leaf(loss: Loss, plan: LeafPlan) -> None:
-    results = set(map(statistic_name, range(len(plan.statistics))))
-    expressions = [plan.value, *(statistic.values for statistic in plan.statistics)]
-    if not results.issuperset(columns_used(plan.value)) or (
-        loss.is_row_by_row and not all(map(is_row_by_row, expressions))
-    ):
+    if not plan.is_exact():
         raise PlboostError(
             f"{type(loss).__name__}.leaf_value aggregates rows in a way of its own, which cannot be exact on a "
             "cluster. Build it from rows.sum, rows.mean and rows.quantile alone, or fit without `client`."

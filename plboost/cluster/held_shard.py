@@ -9,14 +9,12 @@ import polars as pl
 from plboost.cluster.histograms import PieceHistograms
 from plboost.losses.base import Loss
 from plboost.runtime.arrays import Array, Floats
-from plboost.training.growth.growing_rows import Layout
-from plboost.training.growth.nodes import GrownTree, Step
-from plboost.training.growth.packing import Scales
-from plboost.training.leaves.group_by import RowsByLeaf, weighted_sum_term
-from plboost.training.leaves.plan import TOTAL_WEIGHT, LeafPlan
+from plboost.training.growth.nodes import GrownTree, Layout, Step
+from plboost.training.growth.packing import GradientSums, Scales
+from plboost.training.leaves.group_by import RowsByLeaf
+from plboost.training.leaves.plan import LeafPlan
 from plboost.training.leaves.sketch import Sketcher
-from plboost.training.rows.columns import WEIGHT
-from plboost.training.rows.shard import GradientSums, Outcomes
+from plboost.training.rows.shard import Outcomes
 from plboost.training.table import Cut, LocalTable
 
 
@@ -58,35 +56,26 @@ class HeldShard:
         self._shard.begin_tree(round_index, scales)
 
     def histograms(self, step: Step) -> PieceHistograms:
-        return PieceHistograms(self._shard.histograms(step)[:, : step.n_histograms], self._layout)
+        return PieceHistograms(self._shard.histograms(step), self._layout)
 
     def group_by_leaf(self, tree: GrownTree) -> None:
         self._by_leaf = self._shard.by_leaf(tree)
 
     def leaf_sums(self, loss: Loss, numbers: list[int], known: dict[int, Floats]) -> Floats:
         """[statistic, leaf] for these statistics of the loss's `LeafPlan`, given the ones that they need."""
-        rows, plan = self._plan(loss, known)
-        terms = {
-            number: weighted_sum_term(plan.statistics[number].values, loss, weighted=rows.weighted)
-            for number in numbers
-            if number != TOTAL_WEIGHT
-        }
-        if rows.weighted and TOTAL_WEIGHT in numbers:
-            terms[TOTAL_WEIGHT] = pl.col(WEIGHT)
-        sums = dict(zip(terms, rows.sums(*terms.values()), strict=True)) if terms else {}
-        return np.array([sums.get(number, rows.sizes) for number in numbers], np.float64)
+        rows, plan = self._plan(loss)
+        return rows.sums(plan, numbers, known)
 
-    def _plan(self, loss: Loss, known: dict[int, Floats]) -> tuple[RowsByLeaf, LeafPlan]:
+    def _plan(self, loss: Loss) -> tuple[RowsByLeaf, LeafPlan]:
         assert self._by_leaf is not None
-        columns = {number: self._by_leaf.spread(result) for number, result in known.items()}
-        return self._by_leaf, LeafPlan(loss, weighted=self._by_leaf.weighted, known=columns)
+        return self._by_leaf, LeafPlan(loss, weighted=self._by_leaf.weighted)
 
     def sketch_all_rows(self, values: pl.Expr) -> None:
         self._sketcher = Sketcher(self._shard.frames.with_weights(values), np.array([self._shard.rows]))
 
     def sketch_leaves(self, loss: Loss, number: int, known: dict[int, Floats]) -> None:
-        rows, plan = self._plan(loss, known)
-        self._sketcher = Sketcher(rows.with_weights(plan.statistics[number].values), rows.sizes)
+        rows, plan = self._plan(loss)
+        self._sketcher = Sketcher(rows.with_weights(plan.statistics[number].values, known), rows.sizes)
 
     def sample(self, every: int) -> pl.DataFrame:
         assert self._sketcher is not None

@@ -6,8 +6,8 @@ import numpy as np
 
 from plboost.runtime.arrays import Ints
 from plboost.runtime.kernels import kernel
-from plboost.training.growth.growing_rows import Layout
-from plboost.training.growth.nodes import HISTOGRAM_STRIDE
+from plboost.training.growth.grower import Histograms
+from plboost.training.growth.nodes import HISTOGRAM_STRIDE, Layout
 
 
 class PieceHistograms(NamedTuple):
@@ -42,12 +42,12 @@ class HistogramSum:
 
     def __init__(self, layout: Layout) -> None:
         self._packing, self._n_bins = layout.packing, layout.n_bins
-        shape = 1, layout.pair_capacity, len(layout.n_bins), HISTOGRAM_STRIDE, layout.packing.words
-        self.parts = np.zeros(shape, np.int64)
+        shape = layout.pair_capacity, len(layout.n_bins), HISTOGRAM_STRIDE, layout.packing.words
+        self.histograms = Histograms(np.zeros(shape, np.int64), np.ones(layout.pair_capacity + 1, np.int64))
         self._place = np.flatnonzero(np.arange(HISTOGRAM_STRIDE) < layout.n_bins[:, None])
 
     def set_to_sum(self, answers: list[CompactHistograms]) -> None:
-        total = self.parts[0, : len(answers[0].cells)]
+        total = self.histograms.parts[: len(answers[0].cells)]
         total[:] = 0
         for cells, crowded, excess in answers:
             _scatter(cells, self._n_bins, self._packing.count_bits, total)

@@ -4,7 +4,7 @@ A call that returns nothing waits, and travels with the next question.
 """
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -17,14 +17,13 @@ from plboost.cluster.held_shard import HeldShard, compressed_tree
 from plboost.cluster.histograms import HistogramSum, compact
 from plboost.cluster.host import command, creation
 from plboost.losses.base import Loss
-from plboost.runtime.arrays import Floats, Ints
-from plboost.training.growth.growing_rows import Layout
-from plboost.training.growth.nodes import GrownTree, Leaves, Step
-from plboost.training.growth.packing import Scales
+from plboost.runtime.arrays import Floats
+from plboost.training.growth.grower import Grower
+from plboost.training.growth.nodes import GrownTree, Layout, Leaves, Step
+from plboost.training.growth.packing import GradientSums, Scales
 from plboost.training.leaves.bracket import Sketchers, exact_quantiles
-from plboost.training.leaves.plan import LeafPlan, statistic_name
-from plboost.training.rows.columns import collect
-from plboost.training.rows.shard import GradientSums, Outcomes
+from plboost.training.leaves.plan import LeafPlan
+from plboost.training.rows.shard import Outcomes
 from plboost.training.table import Cut
 
 _Method = Callable[..., object]
@@ -86,6 +85,10 @@ class ClusterShard:
         self._sums = HistogramSum(layout)
         self._settle(self._command(HeldShard.lay_out, layout))
 
+    def connect(self, grower: Grower) -> Callable[[], GrownTree]:
+        grower.read_from(self._sums.histograms)
+        return partial(grower.grow_by_steps, self._take_step)
+
     def mean_loss(self, loss: Loss) -> float:
         return float(sum(self._ask(HeldShard.total_loss, loss))) / self.total_weight
 
@@ -98,39 +101,25 @@ class ClusterShard:
     def begin_tree(self, round_index: int, scales: Scales) -> None:
         self._tell(HeldShard.begin_tree, round_index, scales)
 
-    def histograms(self, step: Step) -> Ints:
-        used = len(step.nodes)
-        step = step._replace(goes_right=step.goes_right[:used], histogram_of=step.histogram_of[:used])
+    def _take_step(self, step: Step) -> None:
         if step.n_histograms:
             self._sums.set_to_sum(self._advance(self._command(HeldShard.histograms, step), compact))
         else:
             self._tell(HeldShard.histograms, step)
-        return self._sums.parts
 
     def leaves(self, loss: Loss, tree: GrownTree) -> Leaves:
         plan = LeafPlan(loss, weighted=self.weighted)
         require_exact_leaf(loss, plan)
         self._tell(HeldShard.group_by_leaf, tree)
-        results = self._leaf_statistics(loss, plan, len(tree.nodes) * self._n_outputs)
-        by_leaf = pl.LazyFrame({statistic_name(number): result for number, result in results.items()})
-        formulas = {"value": plan.value, "weight": plan.total_weight, "hessian": plan.total_hessian}
-        value, weight, hessian = collect(by_leaf.select(**formulas).cast(pl.Float64)).to_numpy().T
-        return Leaves(*(np.where(weight > 0, column, 0.0) for column in (value, weight, hessian)))
 
-    def _leaf_statistics(self, loss: Loss, plan: LeafPlan, n_nodes: int) -> dict[int, Floats]:
-        """Quantiles go first, so that all the sums that can share a round trip do."""
-        results: dict[int, Floats] = {}
-        needs = [plan.needs(number) for number in range(len(plan.statistics))]
-        while ready := [n for n, needed in enumerate(needs) if n not in results and needed <= results.keys()]:
-            levels = {n: level for n in ready if (level := plan.statistics[n].level) is not None}
-            for number, level in levels.items():
-                self._tell(HeldShard.sketch_leaves, loss, number, {n: results[n] for n in needs[number]})
-                results[number] = self._sketched_quantiles(n_nodes, level)
-            if not levels:
-                known = {n: results[n] for number in ready for n in needs[number]}
-                sums = np.sum(self._ask(HeldShard.leaf_sums, loss, ready, known), axis=0)
-                results |= zip(ready, sums, strict=True)
-        return results
+        def quantiles(number: int, level: float, known: Mapping[int, Floats]) -> Floats:
+            self._tell(HeldShard.sketch_leaves, loss, number, known)
+            return self._sketched_quantiles(len(tree.nodes) * self._n_outputs, level)
+
+        return plan.leaves(
+            quantiles,
+            lambda numbers, known: np.sum(self._ask(HeldShard.leaf_sums, loss, numbers, known), axis=0),
+        )
 
     def add_grown(self, tree: GrownTree, values: Floats) -> None:
         compressed = compressed_tree(tree, values)

@@ -1,6 +1,7 @@
-"""A thread pool, sized as Polars' is, for kernels that release the GIL."""
+"""A thread pool for Python functions that spend their time without the GIL. Kernels have `team` instead."""
 
 import os
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
@@ -14,7 +15,9 @@ _Result = TypeVar("_Result")
 
 @cache
 def thread_count() -> int:
-    return pl.thread_pool_size()
+    """As many as Polars has, but no more than the processors that this process may run on."""
+    processors = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(pl.thread_pool_size(), processors or 1)
 
 
 @cache
@@ -33,18 +36,23 @@ def even_ranges(length: int, parts: int) -> list[tuple[int, int]]:
 
 def in_parallel(work: Callable[[int], _Result], parts: int) -> list[_Result]:
     """`work(0) ... work(parts - 1)`, shared between the pool and the calling thread."""
-    if parts == 1:
-        return [work(0)]
-    if thread_count() == 1:
+    if min(parts, thread_count()) <= 1:
         return [work(part) for part in range(parts)]
-    futures = {part: _pool().submit(work, part) for part in range(1, parts)}
-    try:
-        done = {0: work(0)}
-        # Take back what the pool has not begun, so that a busy pool never holds a caller up.
-        for part in reversed(futures):
-            if futures[part].cancel():
+    unclaimed, done = iter(range(parts)), {}
+
+    def claim() -> None:
+        try:
+            for part in unclaimed:
                 done[part] = work(part)
-        return [done[part] if part in done else futures[part].result() for part in range(parts)]
-    except BaseException:
-        wait([future for future in futures.values() if not future.cancel()])
-        raise
+        finally:
+            deque(unclaimed, 0)  # after a failure nobody begins another
+
+    futures = [_pool().submit(claim) for _ in range(min(parts, thread_count()) - 1)]
+    try:
+        claim()
+    finally:
+        # Take back what the pool has not begun, so that a busy pool never holds a caller up.
+        wait(begun := [future for future in futures if not future.cancel()])
+    for future in begun:
+        future.result()
+    return [done[part] for part in range(parts)]

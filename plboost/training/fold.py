@@ -12,14 +12,13 @@ from plboost.errors import PlboostError
 from plboost.losses.base import Loss
 from plboost.runtime.arrays import Floats
 from plboost.training.growth.constraints import describe_features, interaction_groups, make_monotone
-from plboost.training.growth.grower import Grower, node_capacity, pair_capacity
-from plboost.training.growth.growing_rows import Layout
+from plboost.training.growth.grower import Grower, plan_layout
 from plboost.training.growth.nodes import FittedTree, GrownTree, Leaves
-from plboost.training.growth.packing import Packing
+from plboost.training.growth.packing import GradientSums
 from plboost.training.options import Settings
 from plboost.training.rows.columns import F, Y
 from plboost.training.rows.formulas import require_rowwise_formulas
-from plboost.training.rows.shard import GradientSums, Outcomes, Shard
+from plboost.training.rows.shard import Outcomes, Shard
 
 
 class Fold:
@@ -54,11 +53,11 @@ class Fold:
 
     def _lay_out(self, *, has_hessian: bool) -> None:
         settings, features, rows = self.settings, self._features, self.rows.rows
-        self._packing = packing = Packing.of(rows, has_hessian=has_hessian)
-        capacities = node_capacity(settings, rows), pair_capacity(settings, rows, len(features), packing)
-        self._grower = Grower(settings, features, self._groups, rows, packing)
+        layout = plan_layout(settings, rows, features["n_bins"].copy(), has_hessian=has_hessian)
+        self._packing, self._grower = layout.packing, Grower(layout, features, self._groups, rows)
         for shard in self._shards:
-            shard.lay_out(Layout(settings, packing, features["n_bins"].copy(), *capacities))
+            shard.lay_out(layout)
+        self._grow = self.rows.connect(self._grower)
 
     def loss_for_round(self) -> Loss:
         loss = self.loss.for_round(Y, F, self.rows)
@@ -81,7 +80,8 @@ class Fold:
             self._earlier_rounds + self.rounds,
         )
         self.rows.begin_tree(index, scales)
-        return self._grower.grow(self.rows.histograms, index, scales, sums)
+        self._grower.begin(index, scales, sums)
+        return self._grow()
 
     def shrink(self, tree: GrownTree, leaves: Leaves, loss: Loss) -> FittedTree:
         """The step limit comes after λ, or a rare and strong signal would be held back twice."""

@@ -10,42 +10,67 @@ from plboost.runtime.kernels import kernel, subkernel
 
 FRONTIER = np.dtype(
     [
-        ("max_depth", np.int64),
-        ("min_rows", np.int64),
-        ("feature_share", np.float64),
-        ("stream", np.uint64),
-        ("round", np.int64),
-        ("n_nodes", np.int64),
+        ("n_splits", np.int64),  # these two are the counts of the coming `Step`
+        ("n_pairs", np.int64),
+        ("n_ranges", np.int64),  # of features, that the scan of each pair is cut into
+        ("n_nodes", np.int64),  # 0 before the root
         ("n_waiting", np.int64),
         ("n_free", np.int64),
+        ("max_depth", np.int64),
+        ("max_leaves", np.int64),
+        ("min_rows", np.int64),
+        ("feature_share", np.float64),
+        ("scan_tasks", np.int64),
+        ("stream", np.uint64),
+        ("round", np.int64),
     ]
 )
 
 
 @kernel
-def plant(
+def advance(
+    _task: int,
+    _member: int,
     states: Array,
     nodes: Array,
-    free: Ints,
-    groups: Bools,
+    goes_right: Bytes,
+    new_splits: Ints,
+    histogram_of: Array,
     siblings: Ints,
     allowed: Bytes,
-    histogram_of: Array,
+    best: Array,
+    best_sets: Bytes,
+    waiting: Ints,
+    free: Ints,
+    groups: Bools,
 ) -> None:
-    """Start a tree whose root wants its histogram."""
-    state, root = states[0], nodes[0]
+    """Take in what the scan found, and set out the next step. The tree is grown when that step is empty."""
+    state = states[0]
+    if state.n_nodes == 0:
+        _plant(state, nodes[0], free, siblings, histogram_of)
+        state.n_pairs = state.max_depth > 0 and allowed.shape[2] > 0
+    else:
+        _settle(state, nodes, goes_right, siblings, best, best_sets, waiting, free)
+        _expand(state, nodes, waiting, free, siblings, histogram_of, new_splits)
+    for pair in range(state.n_pairs):
+        for side in range(2):
+            _allow_features(state, nodes, siblings[pair, side], groups, allowed[pair, side])
+    state.n_ranges = min(allowed.shape[2], -(-state.scan_tasks // max(state.n_pairs, 1)))
+
+
+@subkernel
+def _plant(state: Any, root: Any, free: Ints, siblings: Ints, histogram_of: Array) -> None:
     for i in range(len(free)):
         free[i] = len(free) - 1 - i
-    state.n_nodes, state.n_waiting, state.n_free = 1, 0, len(free) - 1
+    state.n_nodes, state.n_splits, state.n_waiting, state.n_free = 1, 0, 0, len(free) - 1
     root.left = root.feature = root.depth = root.slot = 0
     root.parent, root.path, root.priority = -1, 1, 0.0
     siblings[0, 0], siblings[0, 1], histogram_of[0] = 0, -1, 1
-    _allow_features(state, nodes, 0, groups, allowed[0, 0])
 
 
-@kernel
-def settle(
-    states: Array,
+@subkernel
+def _settle(
+    state: Any,
     nodes: Array,
     goes_right: Bytes,
     siblings: Ints,
@@ -54,20 +79,19 @@ def settle(
     waiting: Ints,
     free: Ints,
 ) -> None:
-    """Give each scanned node the best of `best[thread, pair, side]` and let it wait, or free its histogram."""
-    state = states[0]
-    for pair in range(len(siblings)):
+    """Give each scanned node the best split of all its ranges and let it wait, or free its histogram."""
+    for pair in range(state.n_pairs):
         first_side = 1 if siblings[pair, 1] < siblings[pair, 0] else 0  # left before right
         for turn in range(2):
             side = first_side ^ turn
             index = siblings[pair, side]
             if index < 0:
                 continue
-            winner = 0
-            for thread in range(1, len(best)):
-                if best[thread, pair, side].priority > best[winner, pair, side].priority:
-                    winner = thread
-            node, found = nodes[index], best[winner, pair, side]
+            winner = pair * state.n_ranges
+            for task in range(winner + 1, winner + state.n_ranges):
+                if best[task, side].priority > best[winner, side].priority:
+                    winner = task
+            node, found = nodes[index], best[winner, side]
             if found.priority <= 0:
                 _release(state, free, node.slot)
                 continue
@@ -75,7 +99,7 @@ def settle(
             node.left_rows, node.right_rows = found.left_rows, found.right_rows
             node.n_categories, node.gain = found.n_categories, found.gain
             node.priority = min(found.gain, nodes[node.parent].priority) if index else found.gain
-            table, by_set, cut = goes_right[index], best_sets[winner, pair, side], found.cut
+            table, by_set, cut = goes_right[index], best_sets[winner, side], found.cut
             for i in range(256):
                 table[i] = by_set[i] if found.n_categories else i > cut
             table[0] = found.missing_right
@@ -83,38 +107,30 @@ def settle(
             state.n_waiting += 1
 
 
-@kernel
-def expand(
-    states: Array,
-    nodes: Array,
-    waiting: Ints,
-    free: Ints,
-    groups: Bools,
-    min_priority: float,
-    siblings: Ints,
-    allowed: Bytes,
-    histogram_of: Array,
-    new_splits: Ints,
-) -> tuple[int, int]:
-    """Split waiting nodes, deepest first, until `siblings` is full. Returns the counts of splits and pairs.
+@subkernel
+def _expand(
+    state: Any, nodes: Array, waiting: Ints, free: Ints, siblings: Ints, histogram_of: Array, new_splits: Ints
+) -> None:
+    """Split waiting nodes, deepest first, until `siblings` is full.
 
     A level that fits is split whole. Going deepest first through one that does not bounds the histograms kept.
     """
-    state = states[0]
+    least = _least_useful_priority(nodes[: state.n_nodes], state.max_leaves)
     first, n_pairs = state.n_waiting, 0
     while first and n_pairs < len(siblings):
         first -= 1
-        n_pairs += _needs_histograms(state, nodes[waiting[first]])
+        node = nodes[waiting[first]]
+        n_pairs += node.priority >= least and _needs_histograms(state, node)
     for index in range(state.n_nodes):
         histogram_of[index] = 0
-    n_splits = n_pairs = 0
+    state.n_splits = state.n_pairs = 0
     for index in waiting[first : state.n_waiting]:
         node, left = nodes[index], state.n_nodes
-        if node.priority < min_priority:
+        if node.priority < least:
             _release(state, free, node.slot)
             continue
-        node.left, new_splits[n_splits] = left, index
-        n_splits += 1
+        node.left, new_splits[state.n_splits] = left, index
+        state.n_splits += 1
         state.n_nodes += 2
         for turn in range(2):
             child = nodes[left + turn]
@@ -126,19 +142,22 @@ def expand(
             continue
         smaller = 1 if node.right_rows < node.left_rows else 0
         state.n_free -= 1
-        nodes[left + smaller].slot, histogram_of[left + smaller] = free[state.n_free], n_pairs + 1
-        for side in range(2):
-            turn = smaller ^ side
-            siblings[n_pairs, side] = left + turn
-            mask = allowed[n_pairs, side]
-            if (node.right_rows if turn else node.left_rows) >= 2 * state.min_rows:
-                _allow_features(state, nodes, left + turn, groups, mask)
-            else:
-                for feature in range(len(mask)):
-                    mask[feature] = 0
-        n_pairs += 1
+        siblings[state.n_pairs, 0], siblings[state.n_pairs, 1] = left + smaller, left + 1 - smaller
+        state.n_pairs += 1
+        nodes[left + smaller].slot, histogram_of[left + smaller] = free[state.n_free], state.n_pairs
     state.n_waiting = first
-    return n_splits, n_pairs
+
+
+@subkernel
+def _least_useful_priority(nodes: Array, max_leaves: int) -> float:
+    """Best-first growth could not reach a node below this before running out of leaves."""
+    bits = np.int64(0)  # priorities are never negative, so they order as their bits do
+    for bit in range(62 if len(nodes) >= max_leaves else -1, -1, -1):
+        trial, reaching = np.int64(bits | 1 << bit).view(np.float64), 0
+        for index in range(len(nodes)):
+            reaching += nodes[index].priority >= trial
+        bits |= (reaching >= max_leaves - 1) << bit
+    return float(np.int64(bits).view(np.float64))
 
 
 @subkernel
@@ -160,6 +179,12 @@ def _allow_features(state: Any, nodes: Array, index: int, groups: Bools, mask: B
     """Mark a random share of the features that are in some group with every feature on the node's path."""
     for feature in range(len(mask)):
         mask[feature] = 0
+    if index < 0:
+        return
+    if index:
+        parent = nodes[nodes[index].parent]
+        if (parent.left_rows if index == parent.left else parent.right_rows) < 2 * state.min_rows:
+            return
     for group in range(len(groups)):
         above = nodes[index].parent
         while above >= 0 and groups[group, nodes[above].feature]:
@@ -182,11 +207,11 @@ def _allow_features(state: Any, nodes: Array, index: int, groups: Bools, mask: B
 
 
 @kernel
-def order_breadth_first(nodes: Array, order: Ints, final_of: Ints) -> int:
-    """List the nodes still reachable, renumbering their children. Returns how many there are."""
+def order_breadth_first(nodes: Array, gain_unit: float, order: Ints, final_of: Ints) -> tuple[int, bool]:
+    """List the nodes still reachable, renumbering their children. Returns their count, and whether any moved."""
     for index in range(len(nodes)):
         final_of[index] = -1
-    order[0], count, position = 0, 1, 0
+    order[0], count, position, any_moved = 0, 1, 0, False
     while position < count:
         index = order[position]
         node, final_of[index] = nodes[index], position
@@ -194,10 +219,11 @@ def order_breadth_first(nodes: Array, order: Ints, final_of: Ints) -> int:
             node.left = position
         else:
             order[count], order[count + 1] = node.left, node.left + 1
-            node.left = count
+            node.left, node.gain = count, node.gain * gain_unit
             count += 2
         position += 1
     for index in range(len(nodes)):
         if final_of[index] < 0:
             final_of[index] = final_of[nodes[index].parent]
-    return count
+        any_moved |= final_of[index] != index
+    return count, any_moved

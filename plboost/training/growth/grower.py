@@ -2,82 +2,99 @@
 
 import heapq
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from plboost.runtime.arrays import Array, Bools, Ints
+from plboost.runtime.arrays import Array, Bools, Ints, aligned
 from plboost.runtime.hashing import random_stream
-from plboost.runtime.threads import even_ranges, in_parallel, thread_count
+from plboost.runtime.kernels import kernel
+from plboost.runtime.team import Call, bind, board, run, share
+from plboost.runtime.threads import thread_count
 from plboost.training.growth import frontier
-from plboost.training.growth.nodes import HISTOGRAM_STRIDE, NODE, GrownTree, Step
-from plboost.training.growth.packing import Packing, Scales
+from plboost.training.growth.nodes import HISTOGRAM_STRIDE, NODE, GrownTree, Layout, Step
+from plboost.training.growth.packing import GradientSums, Packing, Scales
 from plboost.training.growth.splits import NOISE_OFFSETS, RULES, scan_histograms
 from plboost.training.options import Settings
-from plboost.training.rows.shard import GradientSums
 
 _STEP_BYTES = 32 << 20  # of new histograms in one sweep of the rows
 _MAX_PAIRS = 1024
-_THREADS_PAY_FROM_BINS = 100_000
+_BINS_FOR_A_SCAN = 16_000  # in a whole tree, for each task
 
 
-def node_capacity(settings: Settings, rows: int) -> int:
-    return min(2 << settings.depth_limit, 2 * max(rows // settings.min_samples_leaf, 1)) - 1
+def plan_layout(settings: Settings, rows: int, n_bins: Ints, *, has_hessian: bool) -> Layout:
+    packing = Packing.of(rows, has_hessian=has_hessian)
+    nodes = min(2 << settings.depth_limit, 2 * max(rows // settings.min_samples_leaf, 1)) - 1
+    affordable = _STEP_BYTES // (max(len(n_bins), 1) * HISTOGRAM_STRIDE * packing.words * 8)
+    return Layout(settings, packing, n_bins, nodes, max(1, min(affordable, _MAX_PAIRS, (nodes + 1) // 2)))
 
 
-def pair_capacity(settings: Settings, rows: int, n_features: int, packing: Packing) -> int:
-    """The most histograms that one step may ask for."""
-    affordable = _STEP_BYTES // (max(n_features, 1) * HISTOGRAM_STRIDE * packing.words * 8)
-    return max(1, min(affordable, _MAX_PAIRS, (node_capacity(settings, rows) + 1) // 2))
+class Histograms(NamedTuple):
+    """Where a step's histograms are left: each in `parts_for[n_histograms]` parts, to be added up."""
+
+    parts: Ints  # [part * n_histograms + histogram, feature, bin, word]
+    parts_for: Ints
+
+
+class RowCalls(NamedTuple):
+    """What takes a step on rows that are in this process, and in how many tasks."""
+
+    descend: Call
+    sum: Call
+    tasks: int
+    takes_last_step: bool  # which wants no histograms
 
 
 class Grower:
     """Owns the working memory that all the trees of one run share."""
 
-    def __init__(
-        self, settings: Settings, features: Array, groups: Bools, rows: int, packing: Packing
-    ) -> None:
-        self._settings, self._features, self._groups, self._rows = settings, features, groups, rows
-        capacity, pairs = node_capacity(settings, rows), pair_capacity(settings, rows, len(features), packing)
-        slots = min(2 * pairs * (settings.depth_limit + 1), capacity)
-        self._total_bins = int(features["n_bins"].sum())
-        self._threads = threads = max(1, min(thread_count(), len(features)))
-        self._shares = even_ranges(len(features), threads)
-
-        self._nodes, self._goes_right = np.zeros(capacity, NODE), np.zeros((capacity, 256), np.uint8)
-        self._histogram_of = np.zeros(capacity, np.uint32)
-        self._waiting, self._new_splits, self._order = np.zeros((3, capacity), np.int64)
-        self._kept = np.zeros((slots, len(features), packing.words, HISTOGRAM_STRIDE), np.int64)
-        self._free = np.zeros(slots, np.int64)
-        self._siblings = np.zeros((pairs, 2), np.int64)
-        self._allowed = np.zeros((pairs, 2, len(features)), np.uint8)
-        self._best = np.zeros((threads, pairs, 2), NODE)
-        self._best_sets = np.zeros((threads, pairs, 2, 256), np.uint8)
-        self._scratch: list[tuple[Array, Array, Array, Array]] = [
-            (self._best[thread], self._best_sets[thread], words, np.zeros((2, HISTOGRAM_STRIDE)))
-            for thread, words in enumerate(np.zeros((threads, packing.words + 2, HISTOGRAM_STRIDE), np.int64))
-        ]
-        draws = np.random.default_rng([settings.seed, 1]).standard_normal(NOISE_OFFSETS + HISTOGRAM_STRIDE)
-        self._noise = np.exp(settings.split_noise * draws)
-
-        self._state = np.zeros(1, frontier.FRONTIER)
-        self._state["max_depth"], self._state["feature_share"] = settings.depth_limit, settings.max_features
-        self._rules = rules = np.zeros(1, RULES)
-        self._state["min_rows"] = rules["min_rows"] = min(settings.min_samples_leaf, rows)
-        self._state["stream"], rules["stream"] = (
-            random_stream(settings.seed, 2),
-            random_stream(settings.seed, 3),
+    def __init__(self, layout: Layout, features: Array, groups: Bools, rows: int) -> None:
+        settings, packing, n_bins, capacity, pairs = layout
+        self._settings, self._rows, threads = settings, rows, thread_count()
+        self._scan_tasks = max(1, min(2 * threads, int(n_bins.sum()) * capacity // 2 // _BINS_FOR_A_SCAN))
+        self._states, self._rules = states, rules = np.zeros(1, frontier.FRONTIER), np.zeros(1, RULES)
+        self._state, self._rule = states[0], rules[0]
+        nodes, goes_right = np.zeros(capacity, NODE), np.zeros((capacity, 256), np.uint8)
+        waiting, new_splits, self._order, self._final_of = np.zeros((4, capacity), np.int64)
+        #: The coming step. It changes in place.
+        self.step = Step(
+            nodes, goes_right, new_splits, np.zeros(capacity, np.uint32), states.view(np.int64)[:2]
         )
+
+        slots, scans = min(2 * pairs * (settings.depth_limit + 1), capacity), pairs + self._scan_tasks
+        kept = aligned(np.int64, slots, len(features), packing.words, HISTOGRAM_STRIDE)
+        siblings, allowed = np.zeros((pairs, 2), np.int64), np.zeros((pairs, 2, len(features)), np.uint8)
+        best = np.zeros((scans, 2), NODE), np.zeros((scans, 2, 256), np.uint8)
+        scratch = (
+            aligned(np.int64, threads, packing.words + 2, HISTOGRAM_STRIDE),
+            aligned(np.float64, threads, 2, HISTOGRAM_STRIDE),
+        )
+        draws = np.random.default_rng([settings.seed, 1]).standard_normal(NOISE_OFFSETS + HISTOGRAM_STRIDE)
+        noise, free = np.exp(settings.split_noise * draws), np.zeros(slots, np.int64)
+        self._for_scan = siblings, kept, nodes, allowed, features, rules, noise, *best, *scratch
+        self._advance = bind(
+            frontier.advance, states, *self.step[:4], siblings, allowed, *best, waiting, free, groups
+        )
+
+        states["max_depth"], states["feature_share"] = settings.depth_limit, settings.max_features
+        states["max_leaves"] = min(settings.max_leaf_nodes or capacity + 1, capacity + 1)
+        states["min_rows"] = rules["min_rows"] = min(settings.min_samples_leaf, rows)
+        states["stream"], rules["stream"] = random_stream(settings.seed, 2), random_stream(settings.seed, 3)
+        states["scan_tasks"] = self._scan_tasks
         rules["gradient_shift"] = 0 if packing.is_wide else packing.count_bits
         rules["count_word"] = packing.words - 1 if packing.is_wide else 0
         rules["count_mask"] = -1 if packing.is_wide else (1 << packing.count_bits) - 1
         rules["hessian_mask"] = -1 if packing.has_hessian else rules["count_mask"]
         rules["has_hessian"] = packing.has_hessian
 
-    def grow(
-        self, histograms: Callable[[Step], Ints], round_index: int, scales: Scales, sums: GradientSums
-    ) -> GrownTree:
-        """`histograms` answers a step with an array [part, histogram, feature, bin, word] to sum over parts."""
-        settings, state, nodes, rules = self._settings, self._state, self._nodes, self._rules[0]
+    def read_from(self, histograms: Histograms) -> None:
+        parts = histograms.parts
+        flat = parts.reshape(*parts.shape[:2], HISTOGRAM_STRIDE * parts.shape[3])
+        self._scan = bind(scan_histograms, self._states, flat, histograms.parts_for, *self._for_scan)
+
+    def begin(self, round_index: int, scales: Scales, sums: GradientSums) -> None:
+        settings, state, rules = self._settings, self._state, self._rule
+        state["n_nodes"] = 0
         state["round"] = rules["round"] = round_index
         rules["l2"] = min(settings.l2_regularization * scales.hessian, 1e100)
         hessian = max(sums.hessian * scales.hessian, 1.0)
@@ -85,74 +102,56 @@ class Grower:
         # What a split of pure noise gains, on average, for each degree of freedom.
         noise_gain = (sums.gradient_norm * scales.gradient) ** 2 / hessian
         rules["category_penalty"] = settings.category_penalty * noise_gain
+        self._gain_unit = scales.hessian / scales.gradient / scales.gradient
 
-        frontier.plant(
-            state, nodes, self._free, self._groups, self._siblings, self._allowed, self._histogram_of
-        )
-        counts = state.view(np.int64)
-        n_splits, n_pairs = 0, int(settings.depth_limit > 0 and len(self._features) > 0)
-        while n_splits or n_pairs or counts[_N_WAITING]:
-            n_nodes = counts[_N_NODES]
-            step = Step(
-                nodes[:n_nodes], self._goes_right, self._new_splits[:n_splits], self._histogram_of, n_pairs
-            )
-            parts = histograms(step)
-            if n_pairs:
-                self._search(parts, self._siblings[:n_pairs])
-            n_splits, n_pairs = frontier.expand(
-                state,
-                nodes,
-                self._waiting,
-                self._free,
-                self._groups,
-                self._least_useful_priority(step.nodes),
-                self._siblings,
-                self._allowed,
-                self._histogram_of,
-                self._new_splits,
-            )
-        return self._finish(nodes[: counts[_N_NODES]], scales)
+    def grow(self, rows: RowCalls) -> GrownTree:
+        """The whole tree in one call, which holds no GIL."""
+        boards = board(rows.tasks), board(self._scan_tasks)
+        calls = rows.descend.address, rows.sum.address, self._scan.address, self._advance.address
+        _grow(*boards, self._states, *calls, rows.tasks, rows.takes_last_step)
+        return self._finish()
 
-    def _search(self, parts: Ints, siblings: Ints) -> None:
-        threads = self._threads if len(siblings) * self._total_bins >= _THREADS_PAY_FROM_BINS else 1
-        shares = self._shares if threads > 1 else [(0, len(self._features))]
-        shared = parts, siblings, self._kept, self._nodes, self._allowed, self._features
-        in_parallel(
-            lambda thread: scan_histograms(
-                *shared, *shares[thread], self._rules, self._noise, *self._scratch[thread]
-            ),
-            threads,
-        )
-        frontier.settle(
-            self._state,
-            self._nodes,
-            self._goes_right,
-            siblings,
-            self._best[:threads],
-            self._best_sets,
-            self._waiting,
-            self._free,
-        )
+    def grow_by_steps(self, take_step: Callable[[Step], object]) -> GrownTree:
+        """The same, where Python has to fetch the histograms."""
+        state = self._state
+        run(self._advance, 1)
+        while state["n_splits"] or state["n_pairs"]:
+            nodes, goes_right, splits, histogram_of, counts = self.step
+            used = slice(state["n_nodes"])
+            take_step(Step(nodes[used], goes_right[used], splits[: counts[0]], histogram_of[used], counts))
+            run(self._scan, int(state["n_pairs"] * state["n_ranges"]))
+            run(self._advance, 1)
+        return self._finish()
 
-    def _least_useful_priority(self, nodes: Array) -> float:
-        """Best-first growth could not reach a node below this before running out of leaves."""
-        limit = self._settings.max_leaf_nodes
-        if limit is None or len(nodes) < limit:
-            return 0.0
-        return float(np.partition(nodes["priority"], 1 - limit)[1 - limit])
-
-    def _finish(self, nodes: Array, scales: Scales) -> GrownTree:
+    def _finish(self) -> GrownTree:
+        nodes = self.step.nodes[: self._state["n_nodes"]]
         if (limit := self._settings.max_leaf_nodes) is not None and len(nodes) >= 2 * limit:
             _keep_best_first(nodes, limit - 1)
-        final_of = np.empty(len(nodes), np.int64)
-        order = self._order[: frontier.order_breadth_first(nodes, self._order, final_of)]
-        final = nodes.take(order)
-        with np.errstate(over="ignore", invalid="ignore"):
-            final["gain"] *= scales.hessian / scales.gradient / scales.gradient
-        return GrownTree(final, self._goes_right.take(order, axis=0), final_of)
+        count, any_moved = frontier.order_breadth_first(nodes, self._gain_unit, self._order, self._final_of)
+        order, final_of = self._order[:count], self._final_of[: len(nodes) * any_moved].copy()
+        return GrownTree(nodes.take(order), self.step.goes_right.take(order, axis=0), final_of)
 
 
-_N_NODES, _N_WAITING = map(list(frontier.FRONTIER.names or ()).index, ("n_nodes", "n_waiting"))
+@kernel
+def _grow(
+    for_rows: Ints,
+    for_scans: Ints,
+    states: Array,
+    descend: int,
+    sum_tile: int,
+    scan: int,
+    advance: int,
+    tasks: int,
+    takes_last_step: bool,
+) -> None:
+    state, one = states[0], np.int64(1)
+    while True:
+        share(for_scans, advance, one)
+        if not (state.n_splits or state.n_pairs):
+            return
+        share(for_rows, descend, tasks if state.n_splits and (state.n_pairs or takes_last_step) else 0)
+        share(for_rows, sum_tile, tasks if state.n_pairs else 0)
+        share(for_scans, scan, state.n_pairs * state.n_ranges)
 
 
 def _keep_best_first(nodes: Array, n_splits: int) -> None:

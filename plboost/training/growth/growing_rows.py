@@ -1,101 +1,173 @@
-"""The rows that a tree's splits are chosen from, on one thread: all of its rows, or the round's sample.
+"""The rows that a tree's splits are chosen from: all of a shard's, or the round's sample.
 
 A sample is copied out once a round. Every level then reads only that copy, which is likelier to stay in cache.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import numpy as np
 
-from plboost.runtime.arrays import Array, Bytes, Floats, Ints
+from plboost.runtime.arrays import Array, Bytes, Ints, aligned
 from plboost.runtime.hashing import KEY_RANGE, mix, random_stream
-from plboost.runtime.kernels import kernel
-from plboost.training.growth.histograms import RowBlock, four_columns, sum_with_numba, sum_with_polars
-from plboost.training.growth.nodes import Step
-from plboost.training.growth.packing import RUN_ROWS, Packing, Scales, flush, pack
+from plboost.runtime.kernels import kernel, subkernel
+from plboost.runtime.native import floats_at
+from plboost.runtime.team import bind, run, share_out
+from plboost.runtime.threads import thread_count
+from plboost.training.growth.grower import Histograms, RowCalls
+from plboost.training.growth.histograms import BLOCK_ROWS, four_columns, row_parts, sum_tile, sum_with_polars
+from plboost.training.growth.nodes import HISTOGRAM_STRIDE, Layout, Step
+from plboost.training.growth.packing import Scales, pack
 from plboost.training.growth.routing import descend
-from plboost.training.options import Settings
 
-_ALL_ROWS = np.empty(0, np.uint32)
+_CELLS_FOR_A_THREAD = 1 << 15
+# With a few tasks each, threads that are slower than the others delay them less.
+_CELLS_FOR_A_FURTHER_TASK, _MOST_TASKS_A_THREAD = 1 << 22, 4
+_NO_KEYS = np.empty(0, np.uint32)
 
 
-class Layout(NamedTuple):
-    """What is fixed for all the trees of a run, and the same on every shard."""
-
-    settings: Settings
-    packing: Packing
-    n_bins: Ints  # of each usable feature, the missing bin included
-    node_capacity: int
-    pair_capacity: int
+def count_tasks(cells: int) -> int:
+    threads = max(1, min(thread_count(), cells // _CELLS_FOR_A_THREAD))
+    each = min(_MOST_TASKS_A_THREAD, cells // (threads * _CELLS_FOR_A_FURTHER_TASK)) if threads > 1 else 1
+    return threads * max(each, 1)
 
 
 class GrowingRows:
     def __init__(
-        self, bins: Bytes, at: Array, keys: Array | None, spans: list[slice], layout: Layout
+        self, bins: Bytes, keys: Array, at: Array, starts: Ints, room: Array, layout: Layout
     ) -> None:
-        """The arrays are the whole shard's. With no `keys` to sample by, `at` follows these rows down the tree."""
-        self._all_bins, self._spans, self._layout = bins, spans, layout
-        settings, first, end = layout.settings, spans[0].start, spans[-1].stop
-        self._keys = keys
+        """`starts` are the spans' first rows, then the end. The cells are kept in `room`, [word, row].
+
+        Unless there is a sample, `at` follows the rows down the tree.
+        """
+        settings, packing, n_bins, _, pairs = layout
+        self._layout, self._all_bins, self._starts = layout, bins, starts
+        self.is_sample = settings.subsample < 1
         self._stream, self._limit = random_stream(settings.seed, 4), round(settings.subsample * KEY_RANGE)
-        self._sum = sum_with_numba if settings.histograms == "numba" else sum_with_polars
+        self._keys = keys if self.is_sample else _NO_KEYS
         # What a sample leaves untouched takes no memory.
-        cells = np.empty((end - first, layout.packing.packed_words), np.int64)
-        if self._keys is None:
-            self._rows = RowBlock(bins, first, at[first:end], cells)
-        else:
-            self._rows = RowBlock(
-                np.empty((len(bins), end - first), np.uint8), 0, np.empty_like(at[first:end]), cells
-            )
-            self._drawn = np.empty(max(span.stop - span.start for span in spans), np.uint32)
+        self._bins, self._at = (np.empty_like(bins), np.empty_like(at)) if self.is_sample else (bins, at)
+        self._own_starts = starts.copy()
+        self._words = room.view(np.int64).ravel()
 
-    def begin_tree(self, round_index: int, scales: Scales, columns: Sequence[tuple[Floats, Floats]]) -> None:
-        """`columns` are each span's gradients and Hessians, the latter empty if the cells hold none."""
-        bins, first_row, at, cells = self._rows
-        end = 0
-        for span, (gradient, hessian) in zip(self._spans, columns, strict=True):
-            drawn, count = _ALL_ROWS, len(gradient)
-            if self._keys is not None:
-                count = _draw(self._keys[span], self._stream, round_index, self._limit, self._drawn)
-                _copy_bins(self._all_bins, span.start, drawn := self._drawn[:count], bins, end)
-            words = cells[end : (end := end + count)].ravel()
-            pack(gradient, hessian, *scales, self._layout.packing.count_bits, drawn, words)
-        at[:end] = 0
-        cuts = (slice(row, min(row + RUN_ROWS, end)) for row in range(0, max(end, 1), RUN_ROWS))
-        self._blocks = [RowBlock(bins, first_row + cut.start, at[cut], cells[cut]) for cut in cuts]
+        rows, threads, by_kernel = (
+            int(len(at) * settings.subsample),
+            thread_count(),
+            settings.histograms == "numba",
+        )
+        self._tasks = count_tasks(rows * (len(bins) + 2)) if by_kernel else 1
+        parts_for = row_parts(self._tasks, rows, n_bins, pairs)
+        shape = int((parts_for * np.arange(pairs + 1)).max()), len(bins), HISTOGRAM_STRIDE
+        self._packed = aligned(np.int64, *shape, packing.packed_words)
+        self._wide = np.zeros((shape[0] * packing.is_wide, *shape[1:], packing.words), np.int64)
+        self.histograms = Histograms(self._wide if packing.is_wide else self._packed, parts_for)
+        # A two-word cell travels as one 16-byte element, so that one vector add updates it.
+        self._cell = np.complex128 if packing.has_hessian else np.int64
+        listed = threads, min(len(at), BLOCK_ROWS)
+        self._listed = np.empty(listed, np.uint32), np.empty(listed, self._cell)
+        self._drawn = np.empty((threads, int(np.diff(starts).max()) * self.is_sample), np.uint32)
 
-    def take_step(self, step: Step, packed: Ints, sums: Ints) -> None:
-        """Fill `sums[histogram, feature, bin, word]`. Unless cells are wide, it is the same array as `packed`."""
-        packing, wanted = self._layout.packing, step.n_histograms
-        if packing.is_wide:
-            sums[:wanted] = 0
-        for block in self._blocks:
-            if len(step.new_splits):
-                descend(block.bins, block.first_row, step.nodes, step.goes_right, step.new_splits, block.at)
-            if wanted:
-                self._sum(block, step, self._layout.n_bins, packed)
-            if wanted and packing.is_wide:
-                cells = packed[:wanted].reshape(-1, packing.packed_words)
-                flush(cells, packing.count_bits, sums.reshape(-1, packing.words))
+    def begin_tree(self, round_index: int, scales: Scales, columns: Ints) -> None:
+        """`columns` has the addresses of each span's gradients, and of its Hessians if the cells hold them."""
+        spans, own_starts = len(self._starts) - 1, self._own_starts
+        draw = self._keys, self._stream, round_index, self._limit, self._starts
+        if self.is_sample:
+            share_out(_count_drawn, spans, *draw, own_starts[1:])
+            np.add.accumulate(own_starts, out=own_starts)
+        units = tuple(scales), self._layout.packing.count_bits
+        own = own_starts, self._bins, self._at, self._words
+        share_out(_take_span, spans, *draw, self._drawn, self._all_bins, columns, *units, *own)
+
+    def calls(self, step: Step) -> RowCalls:
+        """These take whatever `step` holds when they run."""
+        tasks, bins, n_rows, at = self._tasks, self._bins, self._own_starts[-1:], self._at
+        rows = bins, self._layout.n_bins, n_rows, self._words.view(self._cell), at
+        sums = (
+            self._packed.ravel().view(self._cell),
+            self._packed,
+            self._layout.packing.count_bits,
+            self._wide,
+        )
+        wanted = step.histogram_of, step.counts
+        return RowCalls(
+            bind(descend, tasks, bins, n_rows, step.nodes, step.goes_right, step.new_splits, step.counts, at),
+            bind(sum_tile, tasks, self.histograms.parts_for, *rows, *wanted, *self._listed, *sums),
+            tasks,
+            takes_last_step=not self.is_sample,
+        )
+
+    def take_step(self, step: Step) -> Ints:
+        """[part, histogram, feature, bin, word], to be summed over parts. Valid until the next step."""
+        calls, wanted, (parts, parts_for) = self.calls(step), step.n_histograms, self.histograms
+        run(calls.descend, calls.tasks)
+        if wanted and self._layout.settings.histograms == "numba":
+            run(calls.sum, calls.tasks)
+        elif wanted:
+            packing, rows = self._layout.packing, self._own_starts[-1]
+            cells = self._words.reshape(-1, packing.packed_words)[:rows]
+            sum_with_polars(self._bins, self._at[:rows], cells, step, packing, parts)
+        return parts[: parts_for[wanted] * wanted].reshape(parts_for[wanted], wanted, *parts.shape[1:])
+
+
+@subkernel
+def _is_drawn(key: np.uint32, stream: np.uint64, round_index: int, limit: int) -> np.uint64:
+    """The keys are random already, so multiplying by a random odd number is hash enough."""
+    return np.uint64(np.uint32(key * np.uint32(mix(stream, round_index) | np.uint64(1))) < limit)
 
 
 @kernel
-def _draw(keys: Array, stream: np.uint64, round_index: int, limit: int, drawn: Array) -> int:
-    """List the rows whose draw for this round is below `limit`. Returns how many there are."""
-    # The keys are random already, so multiplying by a random odd number is hash enough.
-    factor, count = np.uint32(mix(stream, round_index) | np.uint64(1)), np.uint64(0)
-    for i in range(len(keys)):
+def _count_drawn(
+    span: int,
+    _member: int,
+    keys: Array,
+    stream: np.uint64,
+    round_index: int,
+    limit: int,
+    starts: Ints,
+    out: Ints,
+) -> None:
+    own, count = keys[starts[span] : starts[span + 1]], np.uint64(0)
+    for i in range(len(own)):
+        count += _is_drawn(own[i], stream, round_index, limit)
+    out[span] = count
+
+
+@kernel
+def _take_span(
+    span: int,
+    member: int,
+    keys: Array,
+    stream: np.uint64,
+    round_index: int,
+    limit: int,
+    starts: Ints,
+    all_drawn: Array,
+    all_bins: Bytes,
+    columns: Ints,
+    scales: tuple[float, float],
+    count_bits: int,
+    own_starts: Ints,
+    bins: Bytes,
+    at: Array,
+    words: Ints,
+) -> None:
+    """Put a span's rows at the root, with their cells. With `keys`, copy out those that are drawn."""
+    row, size, first, end = (
+        starts[span],
+        starts[span + 1] - starts[span],
+        own_starts[span],
+        own_starts[span + 1],
+    )
+    own_keys, drawn, count = keys[row : row + size], all_drawn[member], np.uint64(0)
+    for i in range(len(own_keys)):
         drawn[count] = i
-        count += np.uint64(np.uint32(keys[i] * factor) < limit)
-    return int(count)
-
-
-@kernel
-def _copy_bins(bins: Bytes, first_row: int, rows: Array, out: Bytes, first_out: int) -> None:
-    for feature in range(0, len(bins), 4):
-        a, b, c, d = four_columns(bins, feature, first_row)
-        out_a, out_b, out_c, out_d = four_columns(out, feature, first_out)
-        for i in range(len(rows)):
-            row = rows[i]
-            out_a[i], out_b[i], out_c[i], out_d[i] = a[row], b[row], c[row], d[row]
+        count += _is_drawn(own_keys[i], stream, round_index, limit)
+    drawn = drawn[: np.int64(count)]
+    for feature in range(0, len(bins) if count else 0, 4):
+        a, b, c, d = four_columns(all_bins, feature, row)
+        out_a, out_b, out_c, out_d = four_columns(bins, feature, first)
+        for i in range(len(drawn)):
+            j = drawn[i]
+            out_a[i], out_b[i], out_c[i], out_d[i] = a[j], b[j], c[j], d[j]
+    width, here = len(columns), at[first:end]
+    gradient, hessian = floats_at(columns[0, span], size), floats_at(columns[-1, span], size * (width - 1))
+    pack(gradient, hessian, scales, count_bits, drawn, words[first * width : end * width])
+    for i in range(len(here)):
+        here[i] = 0

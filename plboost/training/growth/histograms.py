@@ -1,9 +1,10 @@
 """Gradient histograms: for each wanted node, feature and bin, the sum of its rows' cells.
 
-`sum_with_polars` is the definition. `sum_with_numba` gives the same integers, faster.
+`sum_with_polars` is the definition. `sum_tile` gives the same integers, faster. Its tasks are tiles: a part of
+the rows by a range of the features. Integers add up alike however they are cut.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,51 +14,96 @@ from numba.extending import intrinsic
 
 from plboost.runtime.arrays import Array, Bytes, Ints
 from plboost.runtime.kernels import kernel, subkernel
+from plboost.runtime.native import element
 from plboost.training.growth.nodes import HISTOGRAM_STRIDE, Step
+from plboost.training.growth.packing import RUN_ROWS, Packing, flush
 
-_BLOCK_ROWS = 1 << 16  # a row's place in its block takes 16 bits
+BLOCK_ROWS = 1 << 16  # a row's place in its block takes 16 bits
 _STRIDE = np.uint64(HISTOGRAM_STRIDE)
 
 
-class RowBlock(NamedTuple):
-    """Consecutive rows of a shard, or of its sample."""
+def row_parts(tasks: int, rows: int, n_bins: Ints, most_histograms: int) -> Ints:
+    """For each count of histograms, how many parts to cut the rows into, so that the tiles cost least.
 
-    bins: Bytes  # [feature, row], for more rows than these
-    first_row: int
-    at: Array
-    cells: Ints  # [row, word]
+    Each part has its own histograms to clear and merge, and each range of features lists its rows anew.
+    """
+    parts = np.array([count for count in range(1, tasks + 1) if tasks % count == 0])
+    parts = parts[tasks // parts <= max(len(n_bins), 1)]
+    cost = np.arange(most_histograms + 1)[:, None] * n_bins.sum() * parts + rows * (tasks // parts)
+    return np.asarray(parts[cost.argmin(axis=1)], np.int64)
 
 
-def sum_with_polars(block: RowBlock, step: Step, n_bins: Ints, out: Ints) -> None:
-    """Fill `out[histogram, feature, bin, word]`."""
-    wanted = step.histogram_of[block.at]
-    words = {f"word{index}": word for index, word in enumerate(block.cells.T)}
-    rows = pl.LazyFrame({"histogram": wanted.astype(np.int64) - 1, **words})
+def sum_with_polars(bins: Bytes, at: Array, cells: Ints, step: Step, packing: Packing, out: Ints) -> None:
+    """Fill `out[histogram, feature, bin, word]` from `cells[row, word]`."""
+    columns = list(cells.T)
+    if packing.is_wide:
+        columns = [columns[0] >> packing.count_bits, *columns[1:], np.ones(len(at), np.int64)]
+    words = {f"word{index}": word for index, word in enumerate(columns)}
+    rows = pl.LazyFrame({"histogram": step.histogram_of[at].astype(np.int64) - 1, **words})
     queries = [
-        rows.with_columns(bin=pl.Series(column[block.first_row : block.first_row + len(block.at)]))
+        rows.with_columns(bin=pl.Series(column[: len(at)]))
         .filter(pl.col("histogram") >= 0)
         .group_by("histogram", "bin")
         .sum()
-        for column in block.bins
+        for column in bins
     ]
     out[: step.n_histograms] = 0
     for feature, sums in enumerate(pl.collect_all(queries, engine="in-memory")):
         out[sums["histogram"].to_numpy(), feature, sums["bin"].to_numpy()] = sums.select(*words).to_numpy()
 
 
-def sum_with_numba(block: RowBlock, step: Step, n_bins: Ints, out: Ints) -> None:
-    # A two-word cell travels as one 16-byte element, so that one vector add updates it.
-    cell = np.int64 if block.cells.shape[1] == 1 else np.complex128
-    cells, sums = block.cells.view(cell).ravel(), out.view(cell).ravel()
-    _clear(sums, step.n_histograms, n_bins)
-    if len(step.new_splits) == 0:
-        _sum_all_rows(block.bins, block.first_row, cells, sums)
-    else:
-        room = min(len(cells), _BLOCK_ROWS)
-        places, chosen = np.empty(room, np.uint32), np.empty(room, cell)
-        _sum_wanted_rows(
-            block.bins, block.first_row, cells, block.at, step.histogram_of, places, chosen, sums
-        )
+@kernel
+def sum_tile(
+    task: int,
+    member: int,
+    tasks: int,
+    parts_for: Ints,
+    bins: Bytes,
+    n_bins: Ints,
+    n_rows: Ints,
+    cells: Array,
+    at: Array,
+    histogram_of: Array,
+    counts: Ints,
+    places: Array,
+    chosen: Array,
+    sums: Array,
+    packed: Ints,
+    count_bits: int,
+    wide: Ints,
+) -> None:
+    """Fill this tile of `packed[part * n_histograms + histogram, feature, bin, word]`, or of `wide` if it has room.
+
+    `sums` is `packed` as flat cells. `counts` are the step's, and `places` and `chosen` are scratch space.
+    """
+    n_histograms, n_parts = counts[1], parts_for[counts[1]]
+    part, share, n_ranges = task % n_parts, task // n_parts, tasks // n_parts
+    first, end = len(bins) * share // n_ranges, len(bins) * (share + 1) // n_ranges
+    slots, size = range(part * n_histograms, (part + 1) * n_histograms), len(bins) * HISTOGRAM_STRIDE
+    for slot in slots:
+        for feature in range(first, end):
+            used = sums[slot * size + feature * HISTOGRAM_STRIDE :]
+            for i in range(n_bins[feature]):
+                used[i] = 0
+            for i in range(n_bins[feature] if len(wide) else 0):
+                for word in range(wide.shape[3]):
+                    wide[slot, feature, i, word] = 0
+    out, own_bins = sums[part * n_histograms * size + first * HISTOGRAM_STRIDE :], bins[first:end]
+    # Parts take turns at the blocks, since the wanted rows of a sorted table lie together.
+    n_blocks, unflushed = -(-n_rows[0] // (n_parts * BLOCK_ROWS)) * n_parts, 0
+    for block in range(part, n_blocks, n_parts):
+        row, stop = n_rows[0] * block // n_blocks, n_rows[0] * (block + 1) // n_blocks
+        if counts[0] == 0:
+            _sum_all_rows(own_bins, row, cells[row:stop], out)
+        else:
+            count = _list_wanted(cells[row:stop], at[row:], histogram_of, places[member], chosen[member])
+            _sum_listed(own_bins, row, places[member, :count], chosen[member], np.uint64(size), out)
+        unflushed += BLOCK_ROWS
+        if len(wide) and (unflushed + BLOCK_ROWS > RUN_ROWS or block + n_parts >= n_blocks):
+            unflushed = 0
+            for slot in slots:
+                for feature in range(first, end):
+                    flush(packed[slot, feature], n_bins[feature], count_bits, wide[slot, feature])
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -75,62 +121,44 @@ def _add_cell(_typing: Any, sums: Any, index: Any, cell: Any) -> Any:
             addend = builder.insert_element(
                 addend, builder.bitcast(part, vector.element), ir.IntType(32)(lane)
             )
-        element = builder.gep(context.make_array(signature.args[0])(context, builder, array).data, [position])
-        pointer = builder.bitcast(element, vector.as_pointer())
+        target = element(context, builder, signature.args[0], array, position)
+        pointer = builder.bitcast(target, vector.as_pointer())
         builder.store(builder.add(builder.load(pointer, align=8), addend), pointer, align=8)
 
     return types.void(sums, index, cell), generate
 
 
-@kernel
-def _clear(sums: Array, n_histograms: int, n_bins: Ints) -> None:
-    for histogram in range(n_histograms):
-        for feature in range(len(n_bins)):
-            used = sums[(histogram * len(n_bins) + feature) * HISTOGRAM_STRIDE :]
-            for i in range(n_bins[feature]):
-                used[i] = 0
+@subkernel
+def _sum_all_rows(bins: Bytes, row: int, cells: Array, sums: Array) -> None:
+    for feature in range(0, len(bins), 4):
+        out, width = sums[feature * HISTOGRAM_STRIDE :], len(bins) - feature
+        a, b, c, d = four_columns(bins, feature, row)
+        for i in range(len(cells)):
+            _add_to_four(out, np.uint64(0), width, a[i], b[i], c[i], d[i], cells[i])
 
 
-@kernel
-def _sum_all_rows(bins: Bytes, first_row: int, cells: Array, sums: Array) -> None:
-    for start in range(0, len(cells), _BLOCK_ROWS):
-        block, row = cells[start : start + _BLOCK_ROWS], first_row + start
-        for feature in range(0, len(bins), 4):
-            out, width = sums[feature * HISTOGRAM_STRIDE :], len(bins) - feature
-            a, b, c, d = four_columns(bins, feature, row)
-            for i in range(len(block)):
-                _add_to_four(out, np.uint64(0), width, a[i], b[i], c[i], d[i], block[i])
+@subkernel
+def _list_wanted(cells: Array, at: Array, histogram_of: Array, places: Array, chosen: Array) -> int:
+    count = np.uint64(0)
+    for i in range(len(cells)):
+        # Always write, and advance only if the row is wanted: a branch here would be mispredicted.
+        histogram = histogram_of[at[i]]
+        places[count], chosen[count] = i + ((histogram - 1) << 16), cells[i]
+        count += np.uint64(histogram != 0)
+    return int(np.int64(count))
 
 
-@kernel
-def _sum_wanted_rows(
-    bins: Bytes,
-    first_row: int,
-    cells: Array,
-    at: Array,
-    histogram_of: Array,
-    places: Array,
-    chosen: Array,
-    sums: Array,
-) -> None:
-    """List each block's wanted rows, then sweep them in storage order, four features a pass."""
-    size = np.uint64(len(bins) * HISTOGRAM_STRIDE)
+@subkernel
+def _sum_listed(bins: Bytes, row: int, places: Array, chosen: Array, size: np.uint64, sums: Array) -> None:
+    """Sweep the rows in storage order, four features a pass."""
     low, half = np.uint64(0xFFFF), np.uint64(16)
-    for start in range(0, len(cells), _BLOCK_ROWS):
-        block, here, row = cells[start : start + _BLOCK_ROWS], at[start:], first_row + start
-        count = np.uint64(0)
-        for i in range(len(block)):
-            # Always write, and advance only if the row is wanted: a branch here would be mispredicted.
-            histogram = histogram_of[here[i]]
-            places[count], chosen[count] = i + ((histogram - 1) << 16), block[i]
-            count += np.uint64(histogram != 0)
-        for feature in range(0, len(bins), 4):
-            out, width = sums[feature * HISTOGRAM_STRIDE :], len(bins) - feature
-            a, b, c, d = four_columns(bins, feature, row)
-            for k in range(count):
-                place = np.uint64(places[k])
-                j = place & low
-                _add_to_four(out, (place >> half) * size, width, a[j], b[j], c[j], d[j], chosen[k])
+    for feature in range(0, len(bins), 4):
+        out, width = sums[feature * HISTOGRAM_STRIDE :], len(bins) - feature
+        a, b, c, d = four_columns(bins, feature, row)
+        for k in range(len(places)):
+            place = np.uint64(places[k])
+            j = place & low
+            _add_to_four(out, (place >> half) * size, width, a[j], b[j], c[j], d[j], chosen[k])
 
 
 @subkernel

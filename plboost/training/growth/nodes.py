@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from plboost.runtime.arrays import Array, Bytes, Floats, Ints
+from plboost.training.growth.packing import Packing
+from plboost.training.options import Settings
 
 # A little over 256, so that the same bin of different features falls in different cache sets.
 HISTOGRAM_STRIDE = 264
@@ -28,6 +30,16 @@ NODE = np.dtype(
 )
 
 
+class Layout(NamedTuple):
+    """What is fixed for all the trees of a run, and the same on every shard."""
+
+    settings: Settings
+    packing: Packing
+    n_bins: Ints  # of each usable feature, the missing bin included
+    node_capacity: int
+    pair_capacity: int  # the most histograms that one step may ask for
+
+
 class Step(NamedTuple):
     """Move rows through the splits just made, then sum the histograms of some nodes."""
 
@@ -35,7 +47,11 @@ class Step(NamedTuple):
     goes_right: Bytes  # [node, bin]
     new_splits: Ints
     histogram_of: Array  # for each node, 1 + the index of its histogram, or 0 if none is wanted
-    n_histograms: int
+    counts: Ints  # of the new splits, and of the histograms
+
+    @property
+    def n_histograms(self) -> int:
+        return int(self.counts[1])
 
 
 class GrownTree(NamedTuple):
@@ -43,7 +59,7 @@ class GrownTree(NamedTuple):
 
     nodes: Array  # of NODE
     goes_right: Bytes
-    final_of: Ints  # for each node of the growing tree, the node here that its rows ended in
+    final_of: Ints  # for each node of the growing tree, the node here that its rows ended in; empty if itself
 
 
 class Leaves(NamedTuple):

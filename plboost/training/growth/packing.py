@@ -5,17 +5,30 @@ word holds those. From 2^20 rows up, packed runs are flushed into wide cells who
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from plboost.runtime.arrays import Array, Floats, Ints
-from plboost.runtime.kernels import kernel, summing_kernel
+from plboost.runtime.kernels import subkernel, summing_kernel
+from plboost.runtime.native import floats_at
 
 _MAX_COUNT_BITS = 20
 RUN_ROWS = (1 << _MAX_COUNT_BITS) - 1
 # Rounding adds up to half a unit a row to a sum, and this leaves room for it.
 _HEADROOM = 0.99
+
+
+class GradientSums(NamedTuple):
+    absolute_gradient: float
+    gradient_norm: float
+    hessian: float
+
+    @staticmethod
+    def total(parts: Iterable["GradientSums"]) -> "GradientSums":
+        absolute, norm, hessian = zip(*parts, strict=True)
+        return GradientSums(sum(absolute), math.hypot(*norm), sum(hessian))
 
 
 class Packing(NamedTuple):
@@ -56,49 +69,47 @@ def _power_of_two(total: float, bits: int) -> float:
 
 
 @summing_kernel
-def sizes(values: Floats) -> tuple[float, float, bool]:
-    """The sum of absolute values, the Euclidean norm, and whether any value is negative."""
-    total, squares, is_negative = 0.0, 0.0, False
-    for i in range(len(values)):
-        total += abs(values[i])
-        squares += values[i] * values[i]
-        is_negative |= values[i] < 0
-    if total > 0 and not 1e-100 < total < 1e100:  # the squares left the range of a float
-        squares = 0.0
+def measure(span: int, _member: int, columns: Ints, starts: Ints, out: Floats) -> None:
+    """`out[column, span]`: the sum of absolute values, the Euclidean norm, and whether any value is negative."""
+    for column in range(len(columns)):
+        values = floats_at(columns[column, span], starts[span + 1] - starts[span])
+        total, squares, is_negative, unit = 0.0, 0.0, False, 1.0
         for i in range(len(values)):
-            squares += (values[i] / total) ** 2
-        return total, total * math.sqrt(squares), is_negative
-    return total, math.sqrt(squares), is_negative
+            total += abs(values[i])
+            squares += values[i] * values[i]
+            is_negative |= values[i] < 0
+        if total > 0 and not 1e-100 < total < 1e100:  # the squares left the range of a float
+            squares, unit = 0.0, total
+            for i in range(len(values)):
+                squares += (values[i] / total) ** 2
+        found = out[column, span]
+        found[0], found[1], found[2] = total, unit * math.sqrt(squares), is_negative
 
 
-@kernel
+@subkernel
 def pack(
-    gradient: Floats,
-    hessian: Floats,
-    scale: float,
-    hessian_scale: float,
-    count_bits: int,
-    rows: Array,
-    words: Ints,
+    gradient: Floats, hessian: Floats, scales: tuple[float, float], count_bits: int, rows: Array, words: Ints
 ) -> None:
     """Make the cells of these `rows`, or of all if there are none. `hessian` may be empty too."""
     width = 2 if len(hessian) else 1
     for i in range(len(words) // width):
         row = np.uint64(rows[i] if len(rows) else i)
-        first = (np.int64(np.rint(gradient[row] * scale)) << count_bits) + 1
+        first = (np.int64(np.rint(gradient[row] * scales[0])) << count_bits) + 1
         if len(hessian):
             words[np.uint64(2 * i)] = first
-            words[np.uint64(2 * i + 1)] = max(np.int64(np.rint(hessian[row] * hessian_scale)), np.int64(1))
+            words[np.uint64(2 * i + 1)] = max(np.int64(np.rint(hessian[row] * scales[1])), np.int64(1))
         else:
             words[i] = first
 
 
-@kernel
-def flush(packed: Ints, count_bits: int, wide: Ints) -> None:
-    """Add packed cells to wide ones."""
+@subkernel
+def flush(packed: Ints, n_bins: int, count_bits: int, wide: Ints) -> None:
+    """Move one feature's packed cells, [bin, word], into its wide ones."""
     words = packed.shape[1]
-    for i in range(len(packed)):
+    for i in range(n_bins):
         wide[i, 0] += packed[i, 0] >> count_bits
         wide[i, words] += packed[i, 0] & ((1 << count_bits) - 1)
+        packed[i, 0] = 0
         if words == 2:
             wide[i, 1] += packed[i, 1]
+            packed[i, 1] = 0

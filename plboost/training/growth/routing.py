@@ -1,10 +1,10 @@
-"""Kernels that follow each training row's node: moving it down, ordering rows by leaf, adding leaf values."""
+"""Moving rows down a tree. `at` holds each row's node."""
 
 from typing import Any
 
 import numpy as np
 
-from plboost.runtime.arrays import Array, Bytes, Floats, Ints
+from plboost.runtime.arrays import Array, Bytes, Ints
 from plboost.runtime.kernels import kernel, subkernel
 
 _CACHED_ROWS = 8192
@@ -14,22 +14,40 @@ _SET_BITS = 32
 
 
 @kernel
-def descend(bins: Bytes, first_row: int, nodes: Array, goes_right: Bytes, splits: Ints, at: Array) -> None:
-    """Move rows through these splits, which list parents before children. Row first_row + i is at `at[i]`."""
-    for start in range(0, len(at), _CACHED_ROWS):
-        here, row, end = at[start : start + _CACHED_ROWS], first_row + start, 0
+def descend(
+    task: int,
+    _member: int,
+    tasks: int,
+    bins: Bytes,
+    n_rows: Ints,
+    nodes: Array,
+    goes_right: Bytes,
+    listed: Ints,
+    n_listed: Ints,
+    at: Array,
+) -> None:
+    """Move a share of the first `n_rows[0]` rows through the first `n_listed[0]` nodes, listed parents first.
+
+    A list that begins with the root takes the rows from there, wherever they were.
+    """
+    splits, stop = listed[: n_listed[0]], n_rows[0] * (task + 1) // tasks
+    for row in range(n_rows[0] * task // tasks, stop if len(splits) else 0, _CACHED_ROWS):
+        here, end = at[row : min(row + _CACHED_ROWS, stop)], 0
+        for i in range(len(here) if splits[0] == 0 else 0):
+            here[i] = 0
         while end < len(splits):
             first, cost = end, 0
             while end < len(splits) and nodes[splits[end]].depth == nodes[splits[first]].depth:
-                cost += _cost_of_split(nodes[splits[end]].n_categories, at.itemsize)
+                node = nodes[splits[end]]
+                cost += 0 if node.left == splits[end] else _cost_of_split(node.n_categories, at.itemsize)
                 end += 1
             if cost >= _TABLE_COST:
                 _descend_one_level(bins, row, nodes, goes_right, here)
                 continue
             for split in splits[first:end]:
-                _descend_one_split(
-                    bins[nodes[split].feature, row:], split, nodes[split], goes_right[split], here
-                )
+                node = nodes[split]
+                if node.left != split:
+                    _descend_one_split(bins[node.feature, row:], split, node, goes_right[split], here)
 
 
 @subkernel
@@ -65,36 +83,3 @@ def _descend_one_level(bins: Bytes, first_row: int, nodes: Array, goes_right: By
         node = nodes[here]
         step = goes_right[here, bins[np.uint64(node.feature), np.uint64(first_row + i)]]
         at[i] = node.left + (step & (node.left != here))
-
-
-@kernel
-def count_rows(at: Array, final_of: Ints, counts: Ints) -> None:
-    for i in range(len(at)):
-        counts[np.uint64(final_of[at[i]])] += 1
-
-
-@kernel
-def place_by_leaf(at: Array, final_of: Ints, cursors: Ints, places: Array) -> None:
-    """A stable counting sort: `cursors` holds where each leaf's next row goes."""
-    for i in range(len(at)):
-        leaf = np.uint64(final_of[at[i]])
-        places[i] = place = cursors[leaf]
-        cursors[leaf] = place + 1
-
-
-@kernel
-def scatter(values: Floats, places: Array, out: Floats) -> None:
-    for i in range(len(values)):
-        out[places[i]] = values[i]
-
-
-@kernel
-def add_by_node(values: Floats, at: Array, totals: Floats) -> None:
-    for i in range(len(at)):
-        totals[i] += values[at[i]]
-
-
-@kernel
-def multiply_by_node(values: Floats, at: Array, products: Floats) -> None:
-    for i in range(len(at)):
-        products[i] *= values[at[i]]

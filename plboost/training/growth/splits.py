@@ -35,59 +35,62 @@ NOISE_OFFSETS = 4096
 
 @kernel
 def scan_histograms(
+    task: int,
+    member: int,
+    states: Array,
     parts: Ints,
+    parts_for: Ints,
     siblings: Ints,
     kept: Ints,
     nodes: Array,
     allowed: Bytes,
     features: Array,
-    first_feature: int,
-    end_feature: int,
     all_rules: Array,
     noise: Floats,
     best: Array,
     best_sets: Bytes,
-    words: Ints,
-    floats: Floats,
+    all_words: Ints,
+    all_floats: Floats,
 ) -> None:
-    """Merge `parts[part, pair]`, the smaller sibling's histogram, and search both siblings on these features.
+    """For one pair of siblings and one range of features: merge the smaller one's histogram, and search both.
 
-    The results go to `best[pair, side]`, a NODE. `words` and `floats` are scratch space.
+    That histogram is the sum of `parts[part * n_pairs + pair]`. The results go to `best[task, side]`, a NODE.
     """
-    rules = all_rules[0]
-    for pair in range(len(siblings)):
-        best[pair, 0].priority = best[pair, 1].priority = 0.0
-        for feature in range(first_feature, end_feature):
-            n_bins = features[feature].n_bins
-            small = kept[nodes[siblings[pair, 0]].slot, feature]
-            _accumulate(parts, pair, feature, n_bins, small)
-            for side in range(2):
-                if siblings[pair, side] < 0:
-                    continue
-                node = nodes[siblings[pair, side]]
-                sums = kept[node.slot, feature]
-                if side:
-                    for word in range(len(sums)):
-                        parent, sibling = sums[word], small[word]
-                        for i in range(_padded(n_bins)):
-                            parent[i] -= sibling[i]
-                if not allowed[pair, side, feature]:
-                    continue
-                draw = mix(mix(mix(rules.stream, rules.round), node.path), feature)
-                jitter = noise[np.int64(draw % np.uint64(NOISE_OFFSETS)) :]
-                found, kind = best[pair, side], features[feature]
-                if kind.is_categorical:
-                    if _search_categories(
-                        sums, kind, rules, jitter, found, best_sets[pair, side], words, floats
-                    ):
-                        found.feature, found.n_categories = feature, n_bins
-                    continue
-                has_missing = sums[rules.count_word, 0] & rules.count_mask != 0
-                for missing_right in range(1 + has_missing):
-                    if _search_cuts(
-                        sums, n_bins, missing_right, kind.direction, 0.0, rules, jitter, found, floats[0]
-                    ):
-                        found.feature, found.n_categories = feature, 0
+    rules, n_pairs, n_ranges = all_rules[0], states[0].n_pairs, states[0].n_ranges
+    pair, share, words, floats = task // n_ranges, task % n_ranges, all_words[member], all_floats[member]
+    best[task, 0].priority = best[task, 1].priority = 0.0
+    for feature in range(len(features) * share // n_ranges, len(features) * (share + 1) // n_ranges):
+        kind, small = features[feature], kept[nodes[siblings[pair, 0]].slot, feature]
+        n_bins, merged = kind.n_bins, parts[pair, feature]
+        for part in range(1, parts_for[n_pairs]):
+            other = parts[part * n_pairs + pair, feature]
+            for i in range(n_bins * len(small)):
+                merged[i] += other[i]
+        _accumulate(merged, n_bins, small)
+        for side in range(2):
+            if siblings[pair, side] < 0:
+                continue
+            node = nodes[siblings[pair, side]]
+            sums = kept[node.slot, feature]
+            if side:
+                for word in range(len(sums)):
+                    parent, sibling = sums[word], small[word]
+                    for i in range(_padded(n_bins)):
+                        parent[i] -= sibling[i]
+            if not allowed[pair, side, feature]:
+                continue
+            draw = mix(mix(mix(rules.stream, rules.round), node.path), feature)
+            jitter, found = noise[np.int64(draw % np.uint64(NOISE_OFFSETS)) :], best[task, side]
+            if kind.is_categorical:
+                if _search_categories(sums, kind, rules, jitter, found, best_sets[task, side], words, floats):
+                    found.feature, found.n_categories = feature, n_bins
+                continue
+            has_missing = sums[rules.count_word, 0] & rules.count_mask != 0
+            for missing_right in range(1 + has_missing):
+                if _search_cuts(
+                    sums, n_bins, missing_right, kind.direction, 0.0, rules, jitter, found, floats[0]
+                ):
+                    found.feature, found.n_categories = feature, 0
 
 
 @subkernel
@@ -97,18 +100,12 @@ def _padded(n_bins: int) -> int:
 
 
 @subkernel
-def _accumulate(parts: Ints, pair: int, feature: int, n_bins: int, out: Ints) -> None:
+def _accumulate(cells: Ints, n_bins: int, out: Ints) -> None:
     for word in range(len(out)):
-        running, first = 0, parts[0, pair, feature]
-        if len(parts) == 1:
-            for i in range(n_bins):
-                running += first[i, word]
-                out[word, i] = running
-        else:
-            for i in range(n_bins):
-                for part in range(len(parts)):
-                    running += parts[part, pair, feature, i, word]
-                out[word, i] = running
+        running, sums = 0, out[word]
+        for i in range(n_bins):
+            running += cells[np.uint64(i * len(out) + word)]
+            sums[i] = running
 
 
 @subkernel
@@ -212,7 +209,7 @@ def _search_categories(
         n_present += rows > 0
     if n_present < 2:
         return False
-    _sort_into(means[:n_present], present, by_rank)
+    _sort_into(means, n_present, present, by_rank)
     for word in range(len(sums)):
         ordered[word, 0] = 0
         for rank in range(n_present):
@@ -230,10 +227,12 @@ def _search_categories(
 
 
 @subkernel
-def _sort_into(keys: Floats, items: Ints, out: Ints) -> None:
-    """A stable sort by counting smaller keys: quadratic, but vectorised and free of branches."""
-    for i in range(len(keys)):
+def _sort_into(keys: Floats, count: int, items: Ints, out: Ints) -> None:
+    """A stable sort of the first keys by counting smaller ones: quadratic, but vectorised and free of branches."""
+    for j in range(count, _padded(count)):
+        keys[j] = np.inf
+    for i in range(count):
         rank = 0
-        for j in range(_padded(len(keys))):
-            rank += (j < len(keys)) & ((keys[j] < keys[i]) | ((keys[j] == keys[i]) & (j < i)))
+        for j in range(_padded(count)):
+            rank += (keys[j] < keys[i]) | ((keys[j] == keys[i]) & (j < i))
         out[rank] = items[i]

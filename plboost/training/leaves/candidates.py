@@ -4,82 +4,120 @@ The candidates are rows of LEAF, VALUE and WEIGHT with the same quantile as all 
 become one row at minus infinity, and those above one at infinity. Empty weights stand for weights of 1.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
 import numpy as np
 import polars as pl
 
-from plboost.runtime.arrays import Array, Floats, Ints, read_only
+from plboost.runtime.arrays import Array, Floats, Ints
 from plboost.runtime.kernels import kernel, subkernel
-from plboost.runtime.threads import even_ranges, in_parallel, thread_count
+from plboost.runtime.native import floats_at
+from plboost.runtime.team import share_out
+from plboost.runtime.threads import thread_count
 from plboost.training.rows.columns import LEAF, VALUE, WEIGHT, frame_of
+from plboost.training.rows.spans import Spanned
 
 _BUCKETS, _PROBES, _BLOCK_ROWS = 258, 32, 512  # the outer two buckets are open-ended
 _FEW_ROWS, _MOST_PASSES = 24, 8  # Polars sorts whatever is left
 # As a share of a group's weight: far more than the quantile's own tolerance, and than any rounding.
 _MARGIN = 1e-9
-_THREADS_PAY_FROM_ROWS = 200_000
+_ROWS_FOR_A_TASK = 1 << 14
 
 
 def candidates_by_group(values: Floats, weights: Floats, sizes: Ints, level: float) -> pl.DataFrame:
     """For one group's rows after another's. `sizes` are the groups' row counts."""
     starts, counts = np.concatenate([[0], sizes.cumsum()]), np.zeros(len(sizes), np.int64)
-    shares = even_ranges(len(values), thread_count() if len(values) >= _THREADS_PAY_FROM_ROWS else 1)
-    cuts = [*(starts[:-1] + sizes // 2).searchsorted([start for start, _ in shares]), len(sizes)]
-    columns = read_only(values), read_only(weights)
-
-    def of_part(part: int) -> Floats:
-        first, end = cuts[part], cuts[part + 1]
-        kept = np.empty((2, starts[end] - starts[first]))  # hardly touched, so it takes little memory
-        _narrow_groups(
-            *columns, starts[first:], level, counts[first:end], kept, np.empty(_BUCKETS), _scratch()
-        )
-        return kept[:, : counts[first:end].sum()]
-
-    kept = np.concatenate(in_parallel(of_part, len(shares)), axis=1)
+    tasks = max(1, min(2 * thread_count(), len(values) // _ROWS_FOR_A_TASK))
+    cuts = np.append(
+        (starts[:-1] + sizes // 2).searchsorted(np.arange(tasks) * len(values) // tasks), len(sizes)
+    )
+    columns = Spanned.of([[values], [weights]][: 1 + bool(len(weights))], starts[[0, -1]])
+    kept, used = (
+        np.empty((2, len(values))),
+        np.empty(tasks, np.int64),
+    )  # hardly touched, so it takes little memory
+    scratch = np.empty((tasks, _BUCKETS)), np.empty((tasks, _BLOCK_ROWS), np.uint32)
+    share_out(_narrow_groups, tasks, columns.addresses, starts, cuts, level, counts, kept, used, *scratch)
+    kept = np.concatenate(_runs(kept, starts[cuts[:-1]], used), axis=1)
     leaf = pl.Series(LEAF, np.arange(len(sizes), dtype=np.uint32).repeat(counts)).set_sorted()
     return frame_of([leaf, pl.Series(VALUE, kept[0]), pl.Series(WEIGHT, kept[1])])
 
 
-def candidates_of_spans(
-    spans: Sequence[tuple[Floats, Floats]],
-    level: float,
-    each_span: Callable[[Callable[[int], Any]], list[Any]],
-) -> pl.DataFrame:
-    """For one group, given as the values and weights of its spans, which share the first pass."""
-    step = sum(len(values) for values, _ in spans) // _PROBES + 1
-    grid = _grid(read_only(np.concatenate([values[::step] for values, _ in spans])))
-    histograms = np.empty((len(spans), _BUCKETS))
-    each_span(lambda span: _weigh(*spans[span], grid, histograms[span], _scratch()))
+def candidates_of_spans(columns: Spanned, level: float) -> pl.DataFrame:
+    """For one group, given as its values and any weights. The spans share the first pass."""
+    spans, starts = columns.n_spans, columns.starts
+    probes = [values[:: starts[-1] // _PROBES + 1] for values in columns.arrays[0]]
+    rows = columns.addresses, starts, _grid(np.concatenate(probes)), np.empty((spans, _BLOCK_ROWS), np.uint32)
+    share_out(_weigh_span, spans, *rows, histograms := np.empty((spans, _BUCKETS)))
     first, last, below, above = _choose(histograms.sum(axis=0), level, 0.0, 0.0)
-
-    def of_span(span: int) -> Floats:
-        kept = np.empty((2, len(spans[span][0])))
-        return kept[:, : _keep(*spans[span], grid, first, last, kept[0], kept[1], _scratch())].copy()
-
+    kept, used = np.empty((2, starts[-1])), np.empty(spans, np.int64)
+    share_out(_keep_of_span, spans, *rows, first, last, kept, used)
     outside = np.array([[-np.inf, np.inf], [below, above]])
-    values, weights = map(np.concatenate, zip(*each_span(of_span), outside[:, outside[1] > 0], strict=True))
+    runs = [*_runs(kept, starts[:-1], used), outside[:, outside[1] > 0]]
+    values, weights = np.ascontiguousarray(np.concatenate(runs, axis=1))
     return candidates_by_group(values, weights, np.array([len(values)]), level)
 
 
-def _scratch() -> Array:
-    return np.empty(_BLOCK_ROWS, np.uint32)
+def _runs(kept: Floats, firsts: Ints, sizes: Ints) -> list[Floats]:
+    return [
+        kept[:, first : first + size] for first, size in zip(firsts.tolist(), sizes.tolist(), strict=True)
+    ]
+
+
+@subkernel
+def _values_and_weights(columns: Ints, span: int, count: int) -> tuple[Floats, Floats]:
+    return floats_at(columns[0, span], count), floats_at(columns[-1, span], count * (len(columns) - 1))
+
+
+@kernel
+def _weigh_span(
+    span: int,
+    _member: int,
+    columns: Ints,
+    starts: Ints,
+    grid: tuple[float, float],
+    buckets: Array,
+    out: Floats,
+) -> None:
+    values, weights = _values_and_weights(columns, span, starts[span + 1] - starts[span])
+    _weigh(values, weights, grid, out[span], buckets[span])
+
+
+@kernel
+def _keep_of_span(
+    span: int,
+    _member: int,
+    columns: Ints,
+    starts: Ints,
+    grid: tuple[float, float],
+    buckets: Array,
+    first: int,
+    last: int,
+    kept: Floats,
+    used: Ints,
+) -> None:
+    row = starts[span]
+    values, weights = _values_and_weights(columns, span, starts[span + 1] - row)
+    used[span] = _keep(values, weights, grid, first, last, kept[0, row:], kept[1, row:], buckets[span])
 
 
 @kernel
 def _narrow_groups(
-    values: Floats,
-    weights: Floats,
+    task: int,
+    _member: int,
+    columns: Ints,
     starts: Ints,
+    cuts: Ints,
     level: float,
     counts: Ints,
     kept: Floats,
-    histogram: Floats,
-    buckets: Array,
+    all_used: Ints,
+    histograms: Floats,
+    all_buckets: Array,
 ) -> None:
-    used = 0
-    for group in range(len(counts)):
+    """The groups from `cuts[task]` on put their candidates in `kept`, from where the first one's rows begin."""
+    values, weights = _values_and_weights(columns, np.int64(0), starts[-1])
+    histogram, buckets = histograms[task], all_buckets[task]
+    used = starts[cuts[task]]
+    for group in range(cuts[task], cuts[task + 1]):
         out_values, out_weights = kept[0, used:], kept[1, used:]
         rows, row_weights = values[starts[group] : starts[group + 1]], weights[starts[group] :]
         below = above = 0.0
@@ -98,6 +136,7 @@ def _narrow_groups(
                 count += 1
         counts[group] = count
         used += count
+    all_used[task] = used - starts[cuts[task]]
 
 
 @kernel
@@ -120,7 +159,7 @@ def _find_buckets(values: Floats, grid: tuple[float, float], buckets: Array) -> 
     return len(values)
 
 
-@kernel
+@subkernel
 def _weigh(
     values: Floats, weights: Floats, grid: tuple[float, float], histogram: Floats, buckets: Array
 ) -> None:
@@ -147,7 +186,7 @@ def _choose(histogram: Floats, level: float, below: float, above: float) -> tupl
     return first, last, below, above
 
 
-@kernel
+@subkernel
 def _keep(
     values: Floats,
     weights: Floats,

@@ -1,7 +1,8 @@
 """Leaf values: Polars group-bys over a lazy frame of the rows, ordered by leaf."""
 
-from collections.abc import Callable
-from itertools import pairwise
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,9 +10,11 @@ import polars as pl
 from plboost.errors import PlboostError
 from plboost.losses.base import Loss
 from plboost.losses.quantile import quantile
-from plboost.runtime.arrays import Floats, Ints
-from plboost.runtime.threads import in_parallel
+from plboost.runtime.arrays import NO_FLOATS, Floats, Ints
+from plboost.training.growth.nodes import Leaves
 from plboost.training.leaves.candidates import candidates_by_group
+from plboost.training.leaves.ordering import spread
+from plboost.training.leaves.plan import TOTAL_WEIGHT, LeafPlan, statistic_name
 from plboost.training.rows.columns import (
     GRADIENT,
     HESSIAN,
@@ -23,81 +26,146 @@ from plboost.training.rows.columns import (
     collect,
     columns_used,
     frame_of,
-    of_own_leaf,
     row_weight,
 )
+from plboost.training.rows.row_frames import RowFrames
 
-_NARROWING_PAYS_FROM_ROWS, _NARROWING_PAYS_FROM_ROWS_PER_NODE = 5000, 32
-_PIECE_ROWS = 1 << 18
-_LEAF = pl.col(LEAF)
+_STAGES_PAY_FROM_ROWS, _STAGES_PAY_FROM_ROWS_PER_NODE = {False: 40_000, True: 5000}, 32  # by weights
+_LEAF, _WEIGHT = pl.col(LEAF), pl.col(WEIGHT)
+
+
+class _GroupBy(NamedTuple):
+    columns: list[str]
+    query: pl.LazyFrame
 
 
 class RowsByLeaf:
-    """A shard's rows, stably ordered by leaf. Sorted groups are fast, and their sums are reproducible.
-
-    `ordered(names)` gives columns in that order. It is called only for the columns that a query uses.
-    """
+    """A shard's rows, stably ordered by leaf. Sorted groups are fast, and their sums are reproducible."""
 
     def __init__(
-        self, sizes: Ints, ordered: Callable[[list[str]], list[Floats]], *, weighted: bool, narrows: bool
+        self,
+        rows: int,
+        most_groups: int,
+        spare: Sequence[Floats],
+        *,
+        weighted: bool,
+        narrows: bool,
     ) -> None:
-        self.sizes, self.weighted, self.narrows, self.count = sizes, weighted, narrows, len(sizes)
-        self._ordered = ordered
-        leaf = np.arange(self.count, dtype=np.min_scalar_type(self.count - 1)).repeat(sizes)
-        self._columns = {LEAF: pl.Series(LEAF, leaf).set_sorted()}
+        """`spare` is memory that may hold columns."""
+        self.weighted, self._narrows, self._spare = weighted, narrows, list(spare)
+        self._numbers = np.arange(most_groups, dtype=np.min_scalar_type(most_groups - 1))
+        self._frames = RowFrames({LEAF: np.empty(rows, self._numbers.dtype)}, rows, narrows=False)
+        self._series = {LEAF: pl.Series(LEAF, self._frames.columns[LEAF]).set_sorted()}
+        self._of_loss: tuple[Loss, LeafPlan | _GroupBy] | None = None
 
-    def _series(self, names: list[str]) -> list[pl.Series]:
-        if absent := [name for name in names if name not in self._columns]:
-            self._columns |= zip(absent, map(pl.Series, absent, self._ordered(absent)), strict=True)
-        return [self._columns[name] for name in names]
+    def regroup(self, sizes: Ints, fill: Callable[[dict[str, Floats]], None]) -> None:
+        """Begin on a tree whose groups have these sizes. `fill` writes the columns that a query uses."""
+        self.sizes, self._fill, self._fresh = sizes, fill, {LEAF}
+        spread(self._numbers, sizes, self._frames.starts, self._frames.columns[LEAF])
 
-    def _on_pieces(
-        self, query: Callable[[pl.LazyFrame], pl.LazyFrame], *expressions: pl.Expr
-    ) -> pl.DataFrame:
-        """Run a query on a few whole leaves at a time, so that its intermediate columns stay in cache."""
-        rows = frame_of(self._series(list(dict.fromkeys([LEAF, *columns_used(*expressions)]))))
-        if len(rows) < 3 * _PIECE_ROWS:
-            return collect(query(rows.lazy()))
-        ends = self.sizes.cumsum()
-        cuts = np.unique(
-            [0, *ends[ends.searchsorted(range(_PIECE_ROWS, len(rows), _PIECE_ROWS))], len(rows)]
-        ).tolist()
-        pieces = [query(rows.slice(start, end - start).lazy()) for start, end in pairwise(cuts)]
-        return pl.concat(in_parallel(lambda piece: collect(pieces[piece]), len(pieces)))
+    def release(self) -> None:
+        """Let go of the round's gradients."""
+        del self._fill
 
-    def aggregate(self, *aggregations: pl.Expr) -> list[Floats]:
-        """Each aggregation for each leaf; 0 where a leaf has no rows."""
-        named = [aggregation.alias(str(index)) for index, aggregation in enumerate(aggregations)]
-        return self._for_each_leaf(self._on_pieces(lambda rows: rows.group_by(_LEAF).agg(named), *named))
+    def _room_for(self, name: str) -> Floats:
+        if name not in self._series:
+            room = self._frames.columns[name] = (
+                self._spare.pop() if self._spare else np.empty(self._frames.rows)
+            )
+            self._series[name] = pl.Series(name, room)
+        return self._frames.columns[name]
 
-    def narrowed_quantiles(self, column: str, level: float) -> Floats:
-        """Each leaf's weighted quantile of a column, from a group-by of just the rows that could be it."""
-        values, weights = (series.to_numpy() for series in self._series([column, WEIGHT]))
-        by_leaf = candidates_by_group(values, weights, self.sizes, level).lazy().group_by(_LEAF)
-        return self._for_each_leaf(collect(by_leaf.agg(quantile(pl.col(VALUE), level, pl.col(WEIGHT)))))[0]
+    def _refresh(self, names: list[str]) -> None:
+        if stale := {name: self._room_for(name) for name in names if name not in self._fresh}:
+            self._fill(stale)
+            self._fresh.update(stale)
 
-    def _for_each_leaf(self, aggregated: pl.DataFrame) -> list[Floats]:
-        by_leaf = aggregated.get_columns()
-        results = np.zeros((len(by_leaf) - 1, self.count))
-        leaves = by_leaf[0].to_numpy()
-        for result, values in zip(results, by_leaf[1:], strict=True):
+    def _group_by(self, *aggregations: pl.Expr) -> _GroupBy:
+        self._refresh(names := columns_used(_LEAF, *aggregations))
+        by_leaf = frame_of([self._series[name] for name in names]).lazy().group_by(_LEAF)
+        return _GroupBy(names, by_leaf.agg(each.alias(str(at)) for at, each in enumerate(aggregations)))
+
+    def _for_each_leaf(self, query: pl.LazyFrame) -> Floats:
+        """[aggregation, leaf], and 0 where a leaf has no rows."""
+        leaf, *aggregated = collect(query).get_columns()
+        results, leaves = np.zeros((len(aggregated), len(self.sizes))), leaf.to_numpy()
+        for result, values in zip(results, aggregated, strict=True):
             if values.dtype.is_nested():
                 raise PlboostError("`leaf_value` must be an aggregation that gives one number for each leaf.")
             result[leaves] = values.to_numpy()
-        return list(results)
+        return results
 
-    def sums(self, *values: pl.Expr) -> list[Floats]:
-        return self.aggregate(*(expression.sum() for expression in values))
+    def leaves(self, loss: Loss) -> Leaves:
+        if self._of_loss is None or self._of_loss[0] is not loss:
+            self._of_loss = loss, self._in_stages(loss) or self._at_once(loss)
+        if isinstance(way := self._of_loss[1], LeafPlan):
+            return way.leaves(partial(self._quantiles, way), partial(self.sums, way))
+        self._refresh(way.columns)
+        found = self._for_each_leaf(way.query)
+        weight = found[1] if self.weighted else self.sizes.astype(np.float64)
+        return Leaves(found[0], weight, found[-1] if len(found) > 1 else weight)
 
-    def spread(self, numbers: Floats) -> pl.Expr:
-        name = f"spread{len(self._columns)}"
-        self._columns[name] = pl.Series(name, numbers.repeat(self.sizes))
-        return pl.col(name)
+    def _at_once(self, loss: Loss) -> _GroupBy:
+        """A leaf's value, then its summed weight and Hessian unless those are its row count."""
+        statistics, hessian = LeafStatistics(loss, weighted=self.weighted), loss.hessian(Y, F)
+        aggregations = [loss.leaf_value(Y, F, statistics), *[_WEIGHT.sum()] * self.weighted]
+        return self._group_by(*aggregations, *([] if hessian is None else [statistics.sum(hessian)]))
 
-    def with_weights(self, values: pl.Expr) -> pl.DataFrame:
+    def _in_stages(self, loss: Loss) -> LeafPlan | None:
+        """With quantiles, a large table takes one statistic after another, as a cluster does.
+
+        Each quantile can then be narrowed, and what depends on it is computed on all of Polars' threads.
+        """
+        least = max(_STAGES_PAY_FROM_ROWS[self.weighted], _STAGES_PAY_FROM_ROWS_PER_NODE * len(self.sizes))
+        if not self._narrows or self._frames.rows < least:
+            return None
+        plan = LeafPlan(loss, weighted=self.weighted)
+        return plan if any(each.level is not None for each in plan.statistics) and plan.is_exact() else None
+
+    def _column_of(self, values: pl.Expr, known: Mapping[int, Floats], room: str) -> str:
+        """The name of a column that holds these values, which may use the results of `known` statistics."""
+        for number, result in known.items():
+            if (name := statistic_name(number)) not in self._fresh:
+                spread(result, self.sizes, self._frames.starts, self._room_for(name))
+                self._fresh.add(name)
+        self._refresh(columns_used(values))
+        if values.meta.is_column():
+            return values.meta.output_name()
+        self._room_for(room)
+        self._frames.store(room, values)
+        self._fresh.add(room)
+        return room
+
+    def sums(self, plan: LeafPlan, numbers: list[int], known: Mapping[int, Floats]) -> Floats:
+        """[statistic, leaf] for these sums of a plan, given the results that they need."""
+        terms = {
+            number: weighted_sum_term(plan.statistics[number].values, plan.loss, weighted=self.weighted)
+            for number in numbers
+            if number != TOTAL_WEIGHT
+        }
+        if self.weighted and TOTAL_WEIGHT in numbers:
+            terms[TOTAL_WEIGHT] = _WEIGHT
+        names = [self._column_of(term, known, f"term {at}") for at, term in enumerate(terms.values())]
+        found = self._for_each_leaf(self._group_by(*(pl.col(name).sum() for name in names)).query) if names else []
+        sums = dict(zip(terms, found, strict=True))
+        return np.array([sums.get(number, self.sizes) for number in numbers], np.float64)
+
+    def _quantiles(self, plan: LeafPlan, number: int, level: float, known: Mapping[int, Floats]) -> Floats:
+        name = self._column_of(plan.statistics[number].values, known, "term 0")
+        if level == 0.5 and not self.weighted:  # Polars selects a median without sorting
+            query = self._group_by(quantile(pl.col(name), level)).query
+        else:
+            self._refresh([WEIGHT] * self.weighted)
+            columns = self._frames.columns
+            rows = candidates_by_group(columns[name], columns.get(WEIGHT, NO_FLOATS), self.sizes, level)
+            query = rows.lazy().group_by(_LEAF).agg(quantile(pl.col(VALUE), level, _WEIGHT))
+        return self._for_each_leaf(query).ravel()
+
+    def with_weights(self, values: pl.Expr, known: Mapping[int, Floats]) -> pl.DataFrame:
         """The rows as a `Sketcher` takes them."""
-        wanted = [values.cast(pl.Float64).alias(VALUE), *[pl.col(WEIGHT)] * self.weighted]
-        return self._on_pieces(lambda rows: rows.select(wanted), *wanted)
+        name = self._column_of(values, known, "term 0")
+        self._refresh(weights := [WEIGHT] * self.weighted)
+        return frame_of([self._series[name].alias(VALUE), *(self._series[each] for each in weights)])
 
 
 def weighted_sum_term(values: pl.Expr, loss: Loss, *, weighted: bool) -> pl.Expr:
@@ -106,38 +174,26 @@ def weighted_sum_term(values: pl.Expr, loss: Loss, *, weighted: bool) -> pl.Expr
         if known is not None and values.meta.eq(known):
             return pl.col(name)
     if weighted:
-        return values * pl.col(WEIGHT)
-    return values if values.meta.root_names() else values * (pl.col(LEAF) >= 0)  # a literal counts once a row
+        return values * _WEIGHT
+    return values if values.meta.root_names() else values * (_LEAF >= 0)  # a literal counts once a row
 
 
 class LeafStatistics:
     """The `LeafRows` of one shard: plain aggregations, so that a loss's leaf is a single group-by."""
 
-    def __init__(self, rows: RowsByLeaf, loss: Loss) -> None:
-        self._rows, self._loss = rows, loss
-        #: Whether an aggregation given so far may hold values found from these very rows.
-        self.depends_on_rows = False
+    def __init__(self, loss: Loss, *, weighted: bool) -> None:
+        self._loss, self._weighted = loss, weighted
 
     @property
     def weight(self) -> pl.Expr:
-        return row_weight(self._rows.weighted)
+        return row_weight(self._weighted)
 
     def sum(self, values: pl.Expr) -> pl.Expr:
-        return weighted_sum_term(values, self._loss, weighted=self._rows.weighted).sum()
+        return weighted_sum_term(values, self._loss, weighted=self._weighted).sum()
 
     def mean(self, values: pl.Expr) -> pl.Expr:
-        term = weighted_sum_term(values, self._loss, weighted=self._rows.weighted)
-        return term.sum() / self.weight.sum() if self._rows.weighted else term.mean()
+        term = weighted_sum_term(values, self._loss, weighted=self._weighted)
+        return term.sum() / _WEIGHT.sum() if self._weighted else term.mean()
 
     def quantile(self, values: pl.Expr, level: float) -> pl.Expr:
-        rows = self._rows
-        if not rows.weighted:
-            return quantile(values, level)
-        self.depends_on_rows = True
-        pays = rows.sizes.sum() >= max(
-            _NARROWING_PAYS_FROM_ROWS, _NARROWING_PAYS_FROM_ROWS_PER_NODE * rows.count
-        )
-        # Only a plain column is known to hold no aggregation, which would need its group.
-        if rows.narrows and pays and values.meta.is_column():
-            return of_own_leaf(rows.narrowed_quantiles(values.meta.output_name(), level))
-        return quantile(values, level, self.weight)
+        return quantile(values, level, _WEIGHT if self._weighted else None)

@@ -5,22 +5,27 @@ round's histograms cost the same for any number of classes.
 """
 
 import math
-from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from plboost.losses.base import Loss
-from plboost.runtime.arrays import Array, Bools, Floats, read_only
-from plboost.training.growth import routing
+from plboost.runtime.arrays import Array, Bools, Floats, Ints
+from plboost.runtime.kernels import kernel
+from plboost.runtime.team import share_out
 from plboost.training.growth.nodes import GrownTree
+from plboost.training.growth.packing import GradientSums
 from plboost.training.leaves.group_by import RowsByLeaf
+from plboost.training.leaves.ordering import LeafOrder
 from plboost.training.options import Settings
-from plboost.training.rows.columns import EXP_OF_RAW, GRADIENT, HESSIAN, TARGET, WEIGHT, collect, frame_of
-from plboost.training.rows.row_frames import RowFrames, SpanFrame
-from plboost.training.rows.shard import GradientSums, LocalShard, Rows
+from plboost.training.rows.columns import EXP_OF_RAW, TARGET, WEIGHT
+from plboost.training.rows.formulas import Formulas
+from plboost.training.rows.row_frames import RowFrames
+from plboost.training.rows.shard import LocalShard, Rows
 
-_SUM = pl.sum_horizontal(pl.all())
+_CACHED_ROWS = 512
+_OWN_CLASS = np.empty(0, np.bool_)
 
 
 def contrast(seed: int, round_index: int, n_classes: int) -> Bools:
@@ -37,32 +42,23 @@ def contrast(seed: int, round_index: int, n_classes: int) -> Bools:
 
 
 class Probabilities:
-    """Each class's running probability."""
+    """Each class's running probability, as `values[class, row]`."""
 
-    def __init__(self, frames: RowFrames, raw: Floats) -> None:
-        self._frames, self.values = frames, raw
+    def __init__(self, starts: Ints, raw: Floats) -> None:
+        self._starts, self.values = starts, raw
         raw -= raw.max(axis=0)
-        for row in raw:  # NumPy's own exp differs in the last bit from one processor to another
-            row[:] = pl.Series(row).exp().to_numpy()
-        frames.each_span(lambda span: self._normalise(frames.spans[span]))
+        for row in raw:
+            row[:] = _exp(row)
+        raw /= raw.sum(axis=0)
 
-    def total(self, classes: Array, rows: slice) -> Floats:
-        chosen = frame_of([pl.Series(str(index), self.values[index, rows]) for index in classes.tolist()])
-        return collect(chosen.lazy().select(_SUM)).to_series().to_numpy()
+    def add(self, values: Floats, at: Array) -> None:
+        spans, ratios = len(self._starts) - 1, _exp(values.ravel()).reshape(values.shape)
+        share_out(_rescale, spans, self._starts, at, ratios, np.empty((spans, _CACHED_ROWS)), self.values)
 
-    def _normalise(self, rows: slice) -> None:
-        self.values[:, rows] *= 1 / self.total(np.arange(len(self.values)), rows)
 
-    def add(self, values: Floats, nodes_of: Callable[[slice], Array]) -> None:
-        ratios = pl.Series(values.ravel()).exp().to_numpy().reshape(values.shape)
-
-        def of_span(span: int) -> None:
-            at = nodes_of(rows := self._frames.spans[span])
-            for ratio, probabilities in zip(ratios, self.values, strict=True):
-                routing.multiply_by_node(ratio, at, probabilities[rows])
-            self._normalise(rows)
-
-        self._frames.each_span(of_span)
+def _exp(values: Floats) -> Floats:
+    """NumPy's own differs in the last bit from one processor to another."""
+    return pl.Series(values).exp().to_numpy()
 
 
 class ClassShard(LocalShard):
@@ -70,61 +66,94 @@ class ClassShard(LocalShard):
 
     def __init__(self, rows: Rows, settings: Settings) -> None:
         super().__init__(rows, settings)
-        self._codes, self._raw, self._seed = rows.target.astype(np.intp), rows.raw, settings.seed
+        self._codes, self._raw, self._seed = rows.target.astype(np.uint16), rows.raw, settings.seed
 
     def begin(self, loss: Loss, start: Floats) -> None:
         self._raw += start[:, None]
-        self._predictions = self._probabilities = Probabilities(self.frames, self._raw)  # type: ignore[assignment]
-        self.frames.columns |= {TARGET: np.empty(self.rows), EXP_OF_RAW: np.empty(self.rows)}
+        self._predictions = Probabilities(self.frames.starts, self._raw)  # type: ignore[assignment]
+        columns = self.frames.columns | {TARGET: np.empty(self.rows), EXP_OF_RAW: np.empty(self.rows)}
+        self.frames = RowFrames(columns, self.rows, narrows=False)
 
-    def _set_columns(self, of_rows: Callable[[slice], tuple[Array | float, Floats]]) -> None:
-        def of_span(span: int) -> None:
-            rows, columns = self.frames.spans[span], self.frames.columns
-            columns[TARGET][rows], columns[EXP_OF_RAW][rows] = of_rows(rows)
-
-        self.frames.each_span(of_span)
+    def _set_columns(self, is_in: Bools) -> None:
+        frames, outs = self.frames, (self.frames.columns[name] for name in (TARGET, EXP_OF_RAW))
+        share_out(_merge_classes, frames.n_spans, frames.starts, is_in, self._codes, self._raw, *outs)
 
     def total_loss(self, loss: Loss) -> float:
-        values = self._probabilities.values
-        self._set_columns(lambda rows: (1.0, values[self._codes[rows], np.arange(rows.start, rows.stop)]))
+        self._set_columns(_OWN_CLASS)
         return super().total_loss(loss)
 
     def _target_and_raw(self) -> tuple[Floats, Floats]:
-        return self._codes.astype(np.float64), np.log(np.maximum(self._probabilities.values, math.ulp(0)))
+        return self._codes.astype(np.float64), np.log(np.maximum(self._raw, math.ulp(0)))
 
     def gradients(self, loss: Loss, round_index: int) -> GradientSums:
-        is_in = contrast(self._seed, round_index, len(self._raw))
-        self._set_columns(
-            lambda rows: (is_in[self._codes[rows]], self._probabilities.total(np.flatnonzero(is_in), rows))
-        )
-        self._of_round = self._formulas(loss)
+        self._set_columns(contrast(self._seed, round_index, len(self._raw)))
+        if "_for_classes" not in vars(self) or self._for_classes.loss is not loss:
+            self._for_classes: Formulas = Formulas(loss, self._stacked)
         return super().gradients(loss, round_index)
 
-    def by_leaf(self, tree: GrownTree) -> RowsByLeaf:
-        """The rows once for each class, so that one group-by serves any number of classes."""
-        frames, (sizes, places_of) = self.frames, self._sort_by_leaf(tree)
-        values = self._probabilities.values
-        shape, codes = values.shape, np.empty(self.rows, np.intp)
-        columns = self._ordered = self._ordered or {
-            name: np.empty(values.size) for name in (TARGET, EXP_OF_RAW, *[WEIGHT] * self.weighted)
-        }
-
-        def of_span(span: int) -> None:
-            rows, places = frames.spans[span], places_of(span)
-            codes[places] = self._codes[rows]
-            for probabilities, out in zip(values, columns[EXP_OF_RAW].reshape(shape), strict=True):
-                routing.scatter(read_only(probabilities[rows]), places, out)
-            if self.weighted:
-                routing.scatter(read_only(frames.columns[WEIGHT][rows]), places, columns[WEIGHT])
-
-        frames.each_span(of_span)
-        np.equal(np.arange(len(values))[:, None], codes, out=columns[TARGET].reshape(shape))
+    @cached_property
+    def _stacked(self) -> RowFrames:
+        """The rows once for each class, so that one query and one group-by serve any number of classes."""
+        is_of_class = np.arange(len(self._raw))[:, None] == self._codes
+        columns = {TARGET: is_of_class.ravel().view(np.uint8), EXP_OF_RAW: self._raw.ravel()}
         if self.weighted:
-            columns[WEIGHT].reshape(shape)[1:] = columns[WEIGHT][: self.rows]
-        frame = SpanFrame(columns, slice(0, values.size))
-        formulas = {GRADIENT: self._of_round.gradient, HESSIAN: self._of_round.hessian}
+            columns[WEIGHT] = np.tile(self.frames.columns[WEIGHT], len(self._raw))
+        return RowFrames(columns, self._raw.size, narrows=False)
 
-        def ordered(names: list[str]) -> list[Floats]:
-            return [frame.array(formulas.get(name, pl.col(name))) for name in names]
+    def _new_by_leaf(self, most_nodes: int, spare: list[Floats]) -> RowsByLeaf:
+        return RowsByLeaf(
+            self._raw.size, most_nodes * len(self._raw), [], weighted=self.weighted, narrows=False
+        )
 
-        return RowsByLeaf(np.tile(sizes, len(values)), ordered, weighted=self.weighted, narrows=False)
+    def by_leaf(self, tree: GrownTree) -> RowsByLeaf:
+        self._order_by_leaf(tree)
+        groups = len(self._raw) * len(tree.nodes)
+        at = (np.arange(0, groups, len(tree.nodes), np.uint32)[:, None] + self._at).ravel()
+        order = LeafOrder(at, self._stacked.starts, groups, np.empty(0, np.int64))
+        return self._regrouped(order, self._stacked, self._for_classes.gradient_and_hessian())
+
+
+@kernel
+def _rescale(
+    span: int, _member: int, starts: Ints, all_at: Array, ratios: Floats, room: Floats, values: Floats
+) -> None:
+    """Multiply by `ratios[class, node]`, and make each row add up to 1 again."""
+    for row in range(starts[span], starts[span + 1], _CACHED_ROWS):
+        at, totals = all_at[row : min(row + _CACHED_ROWS, starts[span + 1])], room[span]
+        for i in range(len(at)):
+            totals[i] = 0.0
+        for each in range(len(values)):
+            own, ratio = values[each, row:], ratios[each]
+            for i in range(len(at)):
+                own[i] = product = own[i] * ratio[at[i]]
+                totals[i] += product
+        for i in range(len(at)):
+            totals[i] = 1 / totals[i]
+        for each in range(len(values)):
+            own = values[each, row:]
+            for i in range(len(at)):
+                own[i] *= totals[i]
+
+
+@kernel
+def _merge_classes(
+    span: int,
+    _member: int,
+    starts: Ints,
+    is_in: Bools,
+    all_codes: Array,
+    values: Floats,
+    are_in: Floats,
+    sums: Floats,
+) -> None:
+    """Whether each row's class is in a set, and the set's probability. With no set, each row's is its own class."""
+    row = starts[span]
+    codes, is_row_in, total = all_codes[row : starts[span + 1]], are_in[row:], sums[row:]
+    for i in range(len(codes)):
+        is_row_in[i], total[i] = (
+            (np.float64(is_in[codes[i]]), 0.0) if len(is_in) else (1.0, values[codes[i], row + i])
+        )
+    for each in range(len(is_in)):
+        own = values[each, row:]
+        for i in range(len(codes) if is_in[each] else 0):
+            total[i] += own[i]

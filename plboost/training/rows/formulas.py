@@ -1,4 +1,4 @@
-"""A loss's expressions for one shard, built once."""
+"""A loss's queries on one shard, planned once."""
 
 from functools import cached_property
 
@@ -6,40 +6,31 @@ import polars as pl
 
 from plboost.errors import PlboostError
 from plboost.losses.base import Loss
-from plboost.training.leaves.group_by import LeafStatistics, RowsByLeaf
 from plboost.training.rows.columns import F, Y, is_row_by_row, times_weight
+from plboost.training.rows.row_frames import Query, RowFrames
 
 
 class Formulas:
-    """`gradient`, `hessian` and `value` (its moving term) are for each row, times its weight."""
+    """Each row's values, times its weight."""
 
-    def __init__(self, loss: Loss, *, weighted: bool) -> None:
-        self.loss, self._weighted, self._hessian = loss, weighted, loss.hessian(Y, F)
-        self.has_hessian = self._hessian is not None
-        self._for_any_rows: list[pl.Expr] = []
+    def __init__(self, loss: Loss, frames: RowFrames) -> None:
+        self.loss, self._frames = loss, frames
 
     @cached_property
-    def gradient(self) -> pl.Expr:
-        return times_weight(self.loss.negative_gradient(Y, F), self._weighted)
+    def gradient(self) -> Query:
+        return self._prepare(self.loss.negative_gradient(Y, F))
 
     @cached_property
-    def hessian(self) -> pl.Expr:
-        return times_weight(self._hessian, self._weighted)
+    def gradient_and_hessian(self) -> Query:
+        return self._prepare(self.loss.negative_gradient(Y, F), self.loss.hessian(Y, F))
 
     @cached_property
-    def value(self) -> pl.Expr:
-        return times_weight(self.loss.split_value(Y, F)[0], self._weighted)
+    def value(self) -> Query:
+        """The term of the loss that trees move."""
+        return self._prepare(self.loss.split_value(Y, F)[0])
 
-    def leaf_aggregations(self, rows: RowsByLeaf) -> list[pl.Expr]:
-        """A leaf's value, then its summed weight and Hessian where those are not just its row count."""
-        if self._for_any_rows:
-            return self._for_any_rows
-        statistics = LeafStatistics(rows, self.loss)
-        aggregations = [self.loss.leaf_value(Y, F, statistics)]
-        aggregations += [statistics.weight.sum()] if self._weighted else []
-        aggregations += [] if self._hessian is None else [statistics.sum(self._hessian)]
-        self._for_any_rows = [] if statistics.depends_on_rows else aggregations
-        return aggregations
+    def _prepare(self, *values: pl.Expr | None) -> Query:
+        return self._frames.prepare(*(times_weight(each, self._frames.weighted) for each in values))
 
 
 def require_rowwise_formulas(loss: Loss) -> None:

@@ -1,17 +1,19 @@
-"""A shard's targets, predictions and weights, as Polars frames over spans of rows."""
+"""A shard's targets, predictions and weights, as Polars frames over spans of rows.
+
+The frames share the arrays' memory. So a query is planned once, and sees the rows as they are whenever it runs.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
 from plboost.losses.quantile import quantile
 from plboost.losses.softmax import QUERY
-from plboost.runtime.arrays import NO_FLOATS, Floats, read_only
-from plboost.runtime.threads import even_ranges, in_parallel, thread_count
+from plboost.runtime.arrays import Array, Floats
+from plboost.runtime.threads import even_ranges
 from plboost.training.leaves.candidates import candidates_of_spans
 from plboost.training.rows.columns import (
     VALUE,
@@ -22,102 +24,126 @@ from plboost.training.rows.columns import (
     frame_of,
     times_weight,
 )
+from plboost.training.rows.spans import Spanned
 
-_Result = TypeVar("_Result")
+Query = Callable[[], Spanned]
 
-_SPAN_ROWS, _MIN_SPAN_ROWS = 1 << 18, 1 << 12
-_SPAN_CELLS, _THREADS_PAY_FROM_CELLS = 1 << 23, 1 << 20
-_THREADS_PAY_FROM_ROWS = 60_000
+_CHUNKS_PAY_FROM_ROWS = 150_000
 _NARROWING_PAYS_FROM_ROWS = {False: 50_000, True: 500}  # without and with weights
 
 
-def _count_spans(rows: int, n_features: int) -> int:
+def _count_spans(rows: int) -> int:
     """Set by the data alone, never by the threads, so that float sums are the same on any machine."""
-    cells = rows * (n_features + 8)
-    for_threads = max(cells / _SPAN_CELLS, 2 if cells >= _THREADS_PAY_FROM_CELLS else 1)
-    return 1 << math.ceil(math.log2(max(rows / _SPAN_ROWS, min(for_threads, rows / _MIN_SPAN_ROWS), 1)))
-
-
-class SpanFrame:
-    """Evaluates expressions on one span, computing each derived column at most once."""
-
-    def __init__(self, columns: dict[str, Floats], span: slice) -> None:
-        self._columns, self._span = columns, span
-        self._series: dict[str, pl.Series] = {}
-
-    def _series_of(self, name: str) -> pl.Series:
-        if name not in self._series:
-            if name in self._columns:
-                values = pl.Series(name, self._columns[name][self._span])
-                self._series[name] = values.set_sorted() if name == QUERY else values
-            else:
-                self._series[name] = self.evaluate(derived(name)).alias(name)
-        return self._series[name]
-
-    def evaluate(self, expression: pl.Expr) -> pl.Series:
-        """One Float64 for each row."""
-        rows = frame_of([self._series_of(name) for name in columns_used(expression)])
-        values = collect(rows.lazy().select(expression)).to_series()
-        if len(values) != (count := self._span.stop - self._span.start):
-            values = values.new_from_index(0, count)
-        return values if isinstance(values.dtype, pl.Float64) else values.cast(pl.Float64)
-
-    def column(self, name: str) -> Floats:
-        stored = self._columns.get(name)
-        return read_only(self._series_of(name).to_numpy() if stored is None else stored[self._span])
-
-    def array(self, expression: pl.Expr) -> Floats:
-        if (meta := expression.meta).is_column():
-            return self.column(meta.output_name())
-        return read_only(self.evaluate(expression).to_numpy())
+    return 1 << round(math.log2(max(math.sqrt(rows) / 64, 1)))
 
 
 class RowFrames:
     """The `AllRows` of one shard."""
 
-    def __init__(self, columns: dict[str, Floats], n_features: int, *, narrows: bool) -> None:
+    def __init__(self, columns: dict[str, Array], rows: int, *, narrows: bool) -> None:
         """`narrows` lets a kernel's histogram choose the rows that a quantile is taken from."""
-        self.columns, self.narrows = columns, narrows
-        self.rows = len(next(iter(columns.values())))
+        self.columns, self.rows, self.narrows = columns, rows, narrows
         self.weighted = WEIGHT in columns
-        starts = [start for start, _ in even_ranges(self.rows, _count_spans(self.rows, n_features))]
-        if QUERY in columns and self.rows:  # a query's rows are adjacent, and stay in one span
+        starts = [start for start, _ in even_ranges(rows, _count_spans(rows))]
+        if QUERY in columns and rows:  # a query's rows are adjacent, and stay in one span
             starts = np.unique(columns[QUERY].searchsorted(columns[QUERY][starts])).tolist()
-        self.spans = [slice(*span) for span in pairwise([*starts, self.rows])]
-        #: The spans of each thread.
-        self.parts = [
-            range(*part) for part in even_ranges(len(self.spans), min(thread_count(), len(self.spans)))
+        #: Each span's first row, and then the end.
+        self.starts, self.n_spans = np.array([*starts, rows]), len(starts)
+        self._chunks = list(pairwise([*starts, rows])) if rows >= _CHUNKS_PAY_FROM_ROWS else [(0, rows)]
+        self._series: dict[str, pl.Series] = {}
+        self.total_weight = self.sum(pl.lit(1.0)) if self.weighted else float(rows)
+
+    def _chunked(self, name: str) -> pl.Series:
+        """Polars evaluates a row-by-row expression on all the chunks at once, on its own threads."""
+        if name not in self._series:
+            whole = pl.Series(name, self.columns[name])
+            chunks = [whole.slice(start, end - start) for start, end in self._chunks]
+            self._series[name] = pl.concat(chunks, rechunk=False)
+        return self._series[name]
+
+    def _provide(self, wanted: list[pl.Expr], stored: dict[str, pl.Series], steps: dict[str, pl.Expr]) -> None:
+        """Note the stored columns that these need, and the steps that derive the others."""
+        for name in columns_used(*wanted):
+            if name in self.columns:
+                stored[name] = self._chunked(name)
+            elif name not in steps:
+                self._provide([step := derived(name).alias(name)], stored, steps)
+                steps[name] = step
+
+    def _plan(self, expressions: list[pl.Expr]) -> pl.LazyFrame:
+        stored: dict[str, pl.Series] = {}
+        steps: dict[str, pl.Expr] = {}
+        self._provide(expressions, stored, steps)
+
+        def query(rows: pl.DataFrame) -> pl.LazyFrame:
+            lazy = rows.lazy().set_sorted(QUERY) if QUERY in stored else rows.lazy()
+            for step in steps.values():
+                lazy = lazy.with_columns(step)
+            return lazy.select(each.alias(str(at)) for at, each in enumerate(expressions))
+
+        rows = frame_of(list(stored.values()))
+        if QUERY not in stored:
+            return query(rows)
+        # Windows are not row by row, so Polars has to be told that the chunks are independent.
+        return pl.concat(
+            [query(rows.slice(start, end - start)) for start, end in self._chunks], rechunk=False
+        )
+
+    def _evaluated(self, plan: pl.LazyFrame) -> list[pl.Series]:
+        """One Float64 for each row."""
+        found = collect(plan).get_columns()
+        if len(found[0]) != self.rows:
+            found = [values.new_from_index(0, self.rows) for values in found]
+        return [
+            values if isinstance(values.dtype, pl.Float64) else values.cast(pl.Float64) for values in found
         ]
-        self.total_weight = self.sum(pl.lit(1.0)) if self.weighted else float(self.rows)
 
-    def each_span(self, work: Callable[[int], _Result]) -> list[_Result]:
-        if self.rows < _THREADS_PAY_FROM_ROWS:
-            return [work(span) for span in range(len(self.spans))]
-        by_part = in_parallel(lambda part: [work(span) for span in self.parts[part]], len(self.parts))
-        return [result for results in by_part for result in results]
+    def prepare(self, *expressions: pl.Expr) -> Query:
+        """What evaluates these expressions. A null becomes NaN."""
+        names = [each.meta.output_name() if each.meta.is_column() else "" for each in expressions]
+        computed = [each for each, name in zip(expressions, names, strict=True) if name not in self.columns]
+        if not computed:
+            same = Spanned.of([[self.columns[name]] for name in names], self.starts)
+            return lambda: same
+        # A query of one expression on one chunk stays on this thread, and so is quicker.
+        plans = [self._plan(computed)] if len(self._chunks) > 1 else [self._plan([each]) for each in computed]
 
-    def frame(self, span: int) -> SpanFrame:
-        return SpanFrame(self.columns, self.spans[span])
+        def evaluate() -> Spanned:
+            found = (self._arrays(values) for plan in plans for values in self._evaluated(plan))
+            columns = [[self.columns[name]] if name in self.columns else next(found) for name in names]
+            return Spanned.of(columns, self.starts)
+
+        return evaluate
+
+    def _arrays(self, values: pl.Series) -> list[Floats]:
+        if len(self._chunks) > 1 and values.chunk_lengths() == [end - start for start, end in self._chunks]:
+            return [chunk.to_numpy() for chunk in values.get_chunks()]
+        return [values.to_numpy()]
+
+    def arrays_of(self, name: str) -> Sequence[Floats]:
+        """A stored or derived column, whole or by spans."""
+        if name not in self.columns:
+            return self.prepare(pl.col(name))().arrays[0]
+        return [np.ascontiguousarray(self.columns[name], np.float64)]
 
     def sum(self, values: pl.Expr) -> float:
-        term = times_weight(values, self.weighted)
-        return float(sum(self.each_span(lambda span: self.frame(span).evaluate(term).sum())))
+        return self.prepare(times_weight(values.fill_null(0), self.weighted))().total()
 
     def mean(self, values: pl.Expr) -> float:
         return self.sum(values) / self.total_weight
 
-    def store_derived(self, name: str) -> None:
-        """Compute a derived column anew, and keep it."""
-        out, values = self.columns.setdefault(name, np.empty(self.rows)), derived(name)
-        self.each_span(lambda span: np.copyto(out[self.spans[span]], self.frame(span).array(values)))
+    def room_for(self, name: str) -> Floats:
+        if name not in self.columns:
+            self.columns[name] = np.empty(self.rows)
+        return self.columns[name]
+
+    def store(self, name: str, values: pl.Expr) -> None:
+        """Compute a column anew, and keep it."""
+        self.prepare(values)().copy_to(self.room_for(name))
 
     def quantile(self, values: pl.Expr, level: float) -> float:
-        def of_span(span: int) -> tuple[Floats, Floats]:
-            frame = self.frame(span)
-            return frame.array(values), frame.column(WEIGHT) if self.weighted else NO_FLOATS
-
         if self.narrows and self.rows >= _NARROWING_PAYS_FROM_ROWS[self.weighted]:
-            rows = candidates_of_spans(self.each_span(of_span), level, self.each_span)
+            rows = candidates_of_spans(self.prepare(values, *[pl.col(WEIGHT)] * self.weighted)(), level)
         else:
             rows = self.with_weights(values)
         aggregation = quantile(pl.col(VALUE), level, pl.col(WEIGHT) if WEIGHT in rows else None)
@@ -125,6 +151,5 @@ class RowFrames:
 
     def with_weights(self, values: pl.Expr) -> pl.DataFrame:
         """The rows as a `Sketcher` takes them."""
-        by_span = self.each_span(lambda span: self.frame(span).evaluate(values))
-        weights = {WEIGHT: self.columns[WEIGHT]} if self.weighted else {}
-        return pl.DataFrame({VALUE: pl.concat(by_span, rechunk=False), **weights})
+        found = self._evaluated(self._plan([values]))[0].alias(VALUE)
+        return frame_of([found, *([self._chunked(WEIGHT)] if self.weighted else [])])
