@@ -1,10 +1,11 @@
 """One Parquet or Arrow file: what its footer says, and PyArrow's reading of what Polars cannot read."""
 
 import base64
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import IO, TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
@@ -40,7 +41,7 @@ class Footer:
 
         if self.format == "ipc":
             with open_file(self.file, self.options) as stream:
-                return pa.ipc.open_file(stream).schema
+                return _open_ipc(stream).schema
         note = pl.read_parquet_metadata(self.file, **polars_login(self.options)).get("ARROW:schema")
         return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(note))) if note else pa.schema([])
 
@@ -96,9 +97,25 @@ class Footer:
             if self.format == "parquet":
                 batches = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us").iter_batches(columns=names)
             else:
-                reader = pa.ipc.open_file(stream)
+                reader = _open_ipc(stream)
                 batches = map(reader.get_batch, range(reader.num_record_batches))
             yield from (pa.Table.from_batches([batch]).select(names) for batch in batches)
+
+
+def _open_ipc(stream: IO[bytes]) -> "pa.ipc.RecordBatchFileReader":
+    import pyarrow as pa
+
+    try:
+        return pa.ipc.open_file(stream)
+    except TypeError:
+        # Once pandas has taught Arrow its interval type, Arrow cannot open a file of `pd.cut` bands.
+        types = sys.modules["pandas.core.arrays.arrow.extension_types"]
+        interval = types.ArrowIntervalType(pa.int64(), "right")
+        pa.unregister_extension_type(interval.extension_name)
+        try:
+            return pa.ipc.open_file(stream)
+        finally:
+            pa.register_extension_type(interval)
 
 
 def _nulls(field: "pa.Field") -> "pa.Array":
