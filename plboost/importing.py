@@ -29,6 +29,7 @@ def from_lightgbm(
     target: str = "target",
     offset: str | None = None,
     exposure: str | None = None,
+    group: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Model:
     """A Model that sends every row down the same branches as a LightGBM model does.
@@ -43,11 +44,12 @@ def from_lightgbm(
         target: The column that `evaluate` and `report` compare predictions with.
         offset: The column that held `init_score`, which is added to the raw prediction.
         exposure: The column whose logarithm was `init_score`.
+        group: For a ranking model, the column that names each row's query.
         storage_options: Credentials and settings for an object store.
     """
     from plboost.convert.lightgbm import read_lightgbm
 
-    naming = Naming(features, categories, classes, target, offset, exposure, _estimator_classes(model))
+    naming = Naming(features, categories, classes, target, offset, exposure, group, _estimator_classes(model))
     if isinstance(model, str | os.PathLike):
         content = read_bytes(model, storage_options)
     else:
@@ -68,6 +70,7 @@ def from_xgboost(
     target: str = "target",
     offset: str | None = None,
     exposure: str | None = None,
+    group: str | None = None,
     missing: float | None = None,
     storage_options: StorageOptions = None,
 ) -> Model:
@@ -85,13 +88,14 @@ def from_xgboost(
         target: The column that `evaluate` and `report` compare predictions with.
         offset: The column that held `base_margin`, which takes the base score's place.
         exposure: The column whose logarithm was `base_margin`.
+        group: For a ranking model, the column that names each row's query.
         missing: A number that stands for a missing value: 0 for a model trained on a sparse matrix. By default it
             is an estimator's own. Null and NaN are always missing.
         storage_options: Credentials and settings for an object store.
     """
     from plboost.convert.xgboost import read_xgboost
 
-    naming = Naming(features, categories, classes, target, offset, exposure, _estimator_classes(model))
+    naming = Naming(features, categories, classes, target, offset, exposure, group, _estimator_classes(model))
     if missing is not None and not (is_number(missing) and not math.isinf(missing)):
         raise PlboostError(f"`missing` must be a finite number, not {missing!r}.")
     if isinstance(model, str | os.PathLike):

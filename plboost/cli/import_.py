@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 
 from plboost.cli.model_output import add_model_output, check_model_output
-from plboost.cli.source_flags import storage_options_from
+from plboost.cli.source_flags import add_storage_flag, storage_options_from
 from plboost.errors import PlboostError
 from plboost.importing import from_lightgbm, from_xgboost
 from plboost.io.storage.files import read_bytes
@@ -26,10 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", default="target", metavar="COLUMN", help="what to evaluate against")
     parser.add_argument("--offset", metavar="COLUMN", help="what held init_score or base_margin")
     parser.add_argument("--exposure", metavar="COLUMN", help="the column whose logarithm that was")
+    parser.add_argument("--group", metavar="COLUMN", help="what names a ranking model's queries")
     parser.add_argument("--missing", type=float, metavar="NUMBER", help="what XGBoost took as missing")
-    parser.add_argument(
-        "--storage-option", action="append", default=[], metavar="KEY=VALUE", help="an object store setting"
-    )
+    add_storage_flag(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -42,6 +41,9 @@ def run(args: argparse.Namespace) -> None:
         args.file,
         categories={name: labels for name, *labels in args.categories},
         storage_options=storage,
-        **{name: getattr(args, name) for name in ("features", "classes", "target", "offset", "exposure")},
+        **{
+            name: getattr(args, name)
+            for name in ("features", "classes", "target", "offset", "exposure", "group")
+        },
     )
     model.save(args.output, storage_options=storage)

@@ -28,10 +28,11 @@ class Naming:
     target: str
     offset: str | None
     exposure: str | None
+    group: str | None
     estimator_classes: Sequence[Any]
 
     def __post_init__(self) -> None:
-        for role in ("target", "offset", "exposure"):
+        for role in ("target", "offset", "exposure", "group"):
             if not isinstance(name := getattr(self, role), str) and (name is not None or role == "target"):
                 raise PlboostError(f"`{role}` must be a column name, not {type(name).__name__}.")
         if not isinstance(self.categories, Mapping | None):
@@ -58,7 +59,7 @@ def named_model(model: ForeignModel, naming: Naming) -> tuple[Booster, Record]:
     booster = Booster(features, naming.offset, outputs, starts, ensembles, naming.exposure, derived)
     history = pl.DataFrame(schema=HISTORY_SCHEMA)
     return booster, Record(
-        naming.target, None, model.loss, _constraints(model, features), model.rows, history
+        naming.target, None, model.loss, _constraints(model, features), model.rows, history, naming.group
     )
 
 
