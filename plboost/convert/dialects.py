@@ -16,7 +16,7 @@ _ASCII_SYMBOL = re.compile(r"[^\w \x80-\U0010ffff]", re.ASCII)
 
 class DuckDb(Sql):
     title, double, text = "DuckDB", "DOUBLE", "VARCHAR"
-    array, array_of_numbers = "[{}]", "CAST('[{}]' AS DOUBLE[])"
+    array = "[{}]"
     array_map = "list_transform({array}, lambda {each}: {body})"
     array_sum, array_max, array_sort = "list_sum({array})", "list_max({array})", "list_sort({array})"
     is_fractional = "regexp_matches(typeof({}), '^(FLOAT|DOUBLE|DECIMAL)')"
@@ -24,6 +24,9 @@ class DuckDb(Sql):
     def within(self, scope: str, fields: dict[str, str], body: str) -> str:
         listed = ",\n".join(f"{name} := {values}" for name, values in fields.items())
         return f"list_transform([struct_pack({listed})], lambda {scope}:\n{body})[1]"
+
+    def number_at(self, numbers: list[str], position: str) -> str:
+        return self.at(f"CAST('[{','.join(numbers)}]' AS DOUBLE[])", position)
 
     def string(self, text: str) -> str:
         quoted = "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
@@ -61,7 +64,7 @@ class Spark(Sql):
     quote, first_position = "`", 0
     # Spark substitutes ${...} from its settings before parsing, even between quotes.
     unquotable = r"^$|\x00|\$\{"
-    array, array_of_numbers = "array({})", "CAST(split('{}', ',') AS ARRAY<DOUBLE>)"
+    array = "array({})"
     array_map = "transform({array}, {each} -> {body})"
     array_sum = "aggregate({array}, 0e0, ({each}_sum, {each}) -> {each}_sum + {each})"
     array_max, array_sort = "array_max({array})", "array_sort({array})"
@@ -73,6 +76,12 @@ class Spark(Sql):
 
     def at(self, array: str, position: str) -> str:
         return f"element_at({array}, {position})"
+
+    def number_at(self, numbers: list[str], position: str) -> str:
+        # Over rows that the driver holds, Spark would build a constant array anew at each use. Bytes cost nothing.
+        width = max(map(len, numbers))
+        table = f"CAST('{''.join(number.ljust(width) for number in numbers)}' AS BINARY)"
+        return self.as_double(f"CAST(substring({table}, ({position} - 1) * {width} + 1, {width}) AS STRING)")
 
     def total(self, terms: list[str]) -> str:
         # Spark's parser reads ahead through all that is in parentheses, and runs out of memory on a nested sum.
@@ -107,7 +116,7 @@ class Spark(Sql):
 
 class Postgres(Sql):
     title, double, text = "PostgreSQL", "float8", "text"
-    array, array_of_numbers = "ARRAY[{}]", "'{{{}}}'::float8[]"
+    array = "ARRAY[{}]"
     array_map = "ARRAY(SELECT {body} FROM unnest({array}) AS {each})"
     array_sum = "(SELECT sum({each}) FROM unnest({array}) AS {each})"
     array_max = "(SELECT max({each}) FROM unnest({array}) AS {each})"
@@ -118,6 +127,9 @@ class Postgres(Sql):
         # Without the OFFSET, the planner would copy each field's formula to every place that reads it.
         listed = ",\n".join(f"{values} AS {name}" for name, values in fields.items())
         return f"(SELECT {body}\nFROM (SELECT {listed} OFFSET 0) AS {scope})"
+
+    def number_at(self, numbers: list[str], position: str) -> str:
+        return self.at(f"'{{{','.join(numbers)}}}'::float8[]", position)
 
     def same_name(self, name: str) -> str:
         return name.encode()[:63].hex()

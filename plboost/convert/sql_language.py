@@ -33,7 +33,6 @@ class Sql(Branches[str], Arithmetic[str]):
     first_position: ClassVar[int] = 1
     # Templates. In those of arrays, {each} is a fresh name for an element.
     array: ClassVar[str]
-    array_of_numbers: ClassVar[str]
     array_map: ClassVar[str]
     array_sum: ClassVar[str]
     array_max: ClassVar[str]
@@ -57,6 +56,10 @@ class Sql(Branches[str], Arithmetic[str]):
     @abstractmethod
     def within(self, scope: str, fields: dict[str, str], body: str) -> str:
         """The body, which may read each field as scope.field."""
+
+    @abstractmethod
+    def number_at(self, numbers: list[str], position: str) -> str:
+        """Counting from 1. They are written as one text, which an engine parses far sooner than many numbers."""
 
     def same_name(self, name: str) -> str:
         """Names that this maps to one text are one column to the engine."""
@@ -231,11 +234,11 @@ class Sql(Branches[str], Arithmetic[str]):
 
     def sum_rows(self, table: Floats, rows: list[str], bounds: list[int]) -> list[str]:
         width, reached = table.shape[1], self.share(self.vector(rows))
-        cells = self.array_of_numbers.format(",".join(map(repr, table.ravel().tolist())))
+        cells = list(map(repr, table.ravel().tolist()))
 
         def total(column: str) -> str:
             added = self.over(
-                self.array_map, reached, lambda row: self.at(cells, f"{row} * {width} + {column}")
+                self.array_map, reached, lambda row: self.number_at(cells, f"{row} * {width} + {column}")
             )
             return self.over(self.array_sum, added)
 
