@@ -7,13 +7,14 @@ import textbook
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plboost.training.leaves import bracket
 from plboost.losses.quantile import quantile
 from plboost.runtime.arrays import NO_FLOATS
+from plboost.training.leaves import bracket
 from plboost.training.leaves.bracket import Sketchers, exact_quantiles
 from plboost.training.leaves.candidates import candidates_by_group, candidates_of_spans
 from plboost.training.leaves.sketch import Sketcher
 from plboost.training.rows.columns import LEAF, VALUE, WEIGHT
+from plboost.training.rows.spans import Spanned
 
 
 def check(leaf, values, weights, level, cuts) -> list[int]:
@@ -134,7 +135,8 @@ def test_candidates_have_the_quantile_of_all_rows(values, weights, sizes, level,
 
     by_group = quantiles_of(candidates_by_group(values, given, np.array(sizes), level), level)
     assert by_group == {leaf: expected(*group) for leaf, group in enumerate(groups) if sizes[leaf]}
-    as_spans = candidates_of_spans(groups, level, lambda work: list(map(work, range(len(sizes)))))
+    columns = [np.split(each, cuts) for each in (values, given) if len(each)]
+    as_spans = candidates_of_spans(Spanned.of(columns, np.cumsum([0, *sizes])), level)
     assert quantiles_of(as_spans, level) == {0: expected(values, given)}
 
 
