@@ -79,7 +79,9 @@ def find_copies(sample: pl.DataFrame, features: Sequence[str], target: str, rows
     fine, fine_codes, fine_information = coded(MAX_BINS)
     reach = _NEAR_BINS * np.array([bins is not None and bins.count > MAX_BINS // 2 for _, bins in fine])
     targets = _codes(sample[target], _bins_of(sample[target], MAX_BINS)).astype(np.float64)
-    judge = _Judge(fine_codes.view(np.int64), reach, np.minimum(fine_information, math.log(MAX_BINS)), targets)
+    judge = _Judge(
+        fine_codes.view(np.int64), reach, np.minimum(fine_information, math.log(MAX_BINS)), targets
+    )
     coarse = min(max(_COARSE_BINS, math.ceil(1.2 * (rows / _CHANCE_MATCHES) ** (1 / len(names)))), MAX_BINS)
     for columns, codes, information in (coded(None), coded(coarse)):
         is_measured = [sample[name].dtype.is_float() and bins is None for name, bins in columns]
@@ -96,7 +98,11 @@ def find_copies(sample: pl.DataFrame, features: Sequence[str], target: str, rows
 
 
 def _bins_of(values: pl.Series, resolution: int | None) -> OrderedBins | None:
-    return None if resolution is None or values.dtype in TEXT else ordered_bins(store(values), None, None, resolution)
+    return (
+        None
+        if resolution is None or values.dtype in TEXT
+        else ordered_bins(store(values), None, None, resolution)
+    )
 
 
 def _information(codes: Array) -> float:
@@ -116,7 +122,9 @@ def _neighbours(codes: Array, rows: int) -> tuple[Array, Array]:
     order = keys.argsort(stable=True)
     keys = keys[order]
     size = 1 + _matches(keys) * rows / len(keys) ** 2  # of a typical row's unit, in the whole table
-    match = np.flatnonzero((keys[1:] == keys[:-1]) & (size <= np.clip(rows / size / _UNITS_FOR_EACH_COPY, *_UNIT_SIZES)))
+    match = np.flatnonzero(
+        (keys[1:] == keys[:-1]) & (size <= np.clip(rows / size / _UNITS_FOR_EACH_COPY, *_UNIT_SIZES))
+    )
     return order[match], order[match + 1]
 
 

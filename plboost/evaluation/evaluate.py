@@ -11,11 +11,7 @@ import polars as pl
 from plboost.errors import PlboostError
 from plboost.evaluation.groups import By as By
 from plboost.evaluation.groups import Groups, keys_of, listed
-from plboost.evaluation.labelled import final_loss, judged, open_labelled
-from plboost.evaluation.labelled import final_losses as final_losses
-from plboost.evaluation.labelled import labelled_batches as labelled_batches
-from plboost.evaluation.labelled import labelled_roles as labelled_roles
-from plboost.evaluation.labelled import outcomes as outcomes
+from plboost.evaluation.labelled import final_loss, judged, labelled_batches, open_labelled
 from plboost.evaluation.metrics import Meter, Metric, resolve_metric
 from plboost.evaluation.named import EXPOSURE, WEIGHT, Named, named_metrics
 from plboost.evaluation.tallies import added

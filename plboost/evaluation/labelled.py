@@ -138,18 +138,6 @@ def floats(values: pl.Series) -> Floats:
     return unnamed(values).cast(pl.Float64).to_numpy()
 
 
-def outcomes(scorer: Scorer, record: Record, batch: pl.DataFrame) -> list[pl.DataFrame]:
-    """For each output: the target `y`, the weight `w`, and `f`, which the link turns into the prediction.
-
-    With softmax, `y` is 1 on the rows of that class, and `f` the log of its probability.
-    """
-    rows = judged(scorer, record, batch)
-    pairs = [(each.y, each.raw[0]) for each in rows.each_quantile()]
-    if rows.outputs.link == SOFTMAX:
-        pairs = [((rows.y == code) * 1.0, f) for code, f in enumerate(rows.log_chances)]
-    return [pl.DataFrame({"y": y, "w": rows.weight, "f": f}) for y, f in pairs]
-
-
 def row_losses(scorer: Scorer, record: Record, batch: pl.DataFrame, raw: Floats) -> Floats:
     """Unweighted, and averaged over a quantile set. Log loss or squared error stands in for a user's own."""
     return _row_losses(judged(scorer, record, batch, raw))

@@ -55,10 +55,6 @@ class Program(NamedTuple):
     values: Floats  # each tree's leaves by Gray code. Several outputs are filled out to whole vectors.
 
 
-def used_features(ensemble: Ensemble) -> list[int]:
-    return ensemble.used_features
-
-
 def compile_program(ensembles: Sequence[Ensemble]) -> Program:
     """For ensembles whose features are the same lanes."""
     groups = list(map(_in_whole_groups, ensembles))

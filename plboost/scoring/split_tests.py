@@ -43,7 +43,7 @@ def set_numbers(trees: Ensemble) -> tuple[Array, Ints]:
 def split_tests(
     tree: Ints, lane: Ints, numbers: Ints, sets: Array, n_trees: int
 ) -> tuple[SplitTests, Ints, Ints]:
-    """From each split's tree, lane and set: the tests, each split's among those of its chunk, and each tree's chunk."""
+    """From each split's tree, lane and set: the tests, each split's within its chunk, and each tree's chunk."""
     keys, first_use, test = np.unique(lane * len(sets) + numbers, return_index=True, return_inverse=True)
     load = np.bincount(tree[first_use], minlength=n_trees) / _NEW_TESTS_IN_A_CHUNK
     load += np.bincount(tree, minlength=n_trees) / _SPLITS_IN_A_CHUNK

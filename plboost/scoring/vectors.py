@@ -112,7 +112,7 @@ def take_numbers(builder: Any, masks: Any, count: Any, numbers: Any) -> None:
 
 @_operation
 def add_outputs(builder: Any, sums: Any, at: Any, *leaves: Any) -> None:
-    """Add to vector `at` of `sums`, in order, one vector of each array. Each array is followed by the vector's index."""
+    """Add to vector `at` of `sums` one vector of each array in turn. Each array is followed by an index."""
     kind = ir.VectorType(ir.DoubleType(), OUTPUTS_ADDED_TOGETHER)
     total = _load(builder, sums, kind, at)
     for values, index in zip(leaves[::2], leaves[1::2], strict=True):

@@ -79,7 +79,7 @@ def declared_levels(field: "pa.Field", values: "pa.ChunkedArray") -> list[Any] |
     """An ordered column's categories, first to last. Parquet keeps those of text only."""
     if not hasattr(values.type, "index_type"):
         return None
-    label = _band_label(field) or (lambda level: level)
+    label: Callable[[Any], Any] = _band_label(field) or (lambda level: level)
     return merged_levels([label(level) for level in _stored(chunk.dictionary)] for chunk in values.chunks)
 
 

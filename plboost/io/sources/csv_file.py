@@ -124,7 +124,7 @@ class CsvFile:
         if separator is None:
             # Told nothing of the header, DuckDB would skip it to cut "1,5;2,5" at its commas.
             starts = [{"skip": lines} for lines in range(_TITLE_LINES)]
-            tries = [*starts, {"null_padding": True}]
+            tries: list[dict[str, Any]] = [*starts, {"null_padding": True}]
             readings = filter(None, (self._sniff(sample_size=_HEAD_ROWS, **each) for each in tries))
             separator = next((found for found, _, width in readings if width > 1), ",")
         # Only the whole file shows how it escapes a quote, and that every quote is closed.

@@ -83,15 +83,14 @@ def open_source(
     """
     refuse_if_forked()
     source = data if isinstance(data, Source) else scan(data, storage_options=storage_options)
-    names = tuple(dict.fromkeys([*source.names, *_texts(names)]))
-    numbers = tuple(dict.fromkeys([*source.numbers, *_texts(numbers)]))
-    if (names, numbers) != (source.names, source.numbers):
-        source = replace(source, names=names, numbers=numbers)
+    named, kept = _texts([*source.names, *names]), _texts([*source.numbers, *numbers])
+    if (named, kept) != (source.names, source.numbers):
+        source = replace(source, names=named, numbers=kept)
     return source if dtypes is None else replace(source, dtypes=dict(dtypes))
 
 
-def _texts(options: Iterable[object]) -> list[str]:
-    return [option for option in options if isinstance(option, str)]
+def _texts(options: Iterable[object]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(option for option in options if isinstance(option, str)))
 
 
 def _each(values: str | Sequence[str]) -> tuple[str, ...]:

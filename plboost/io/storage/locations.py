@@ -99,7 +99,8 @@ def _walk(folder: str, prefix: str) -> Iterator[str]:
 def _objects_under(folder: str, options: StorageOptions) -> Iterator[str]:
     """Some tools mark a folder with an empty object, and a listing drops the slash that ends its name."""
     store, key = open_store(folder, options)
-    empty, folders = [], set()
+    empty: list[str] = []
+    folders: set[str] = set()
     for page in store.list(key or None):
         for item in page:
             path = item["path"][len(key) :].lstrip("/")

@@ -61,7 +61,9 @@ class RowFrames:
             self._series[name] = pl.concat(chunks, rechunk=False)
         return self._series[name]
 
-    def _provide(self, wanted: list[pl.Expr], stored: dict[str, pl.Series], steps: dict[str, pl.Expr]) -> None:
+    def _provide(
+        self, wanted: list[pl.Expr], stored: dict[str, pl.Series], steps: dict[str, pl.Expr]
+    ) -> None:
         """Note the stored columns that these need, and the steps that derive the others."""
         for name in columns_used(*wanted):
             if name in self.columns:
