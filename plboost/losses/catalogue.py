@@ -57,16 +57,6 @@ def resolve_loss(loss: object) -> Loss:
     return LOSSES[loss]()  # type: ignore[no-any-return]
 
 
-def quantile_levels(loss: Loss) -> tuple[float, ...] | None:
-    """BRIDGE"""
-    return getattr(loss.outputs(), "levels", None)
-
-
-def loss_per_output(loss: Loss) -> list[Loss]:
-    """BRIDGE"""
-    return loss.parts()
-
-
 def describe_loss(loss: Loss) -> dict[str, Any]:
     """JSON for a loss. A user's own is recorded by its class name alone."""
     for name, built_in in LOSSES.items():

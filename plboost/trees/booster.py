@@ -10,7 +10,6 @@ from plboost.data.derived import Derived, inputs_of
 from plboost.data.schema import Feature
 from plboost.data.trend import Trend
 from plboost.losses.links import LINKS
-from plboost.losses.outputs import PREDICTION as PREDICTION
 from plboost.losses.outputs import Outputs, Quantiles
 from plboost.runtime.arrays import Floats
 from plboost.trees.ensemble import Ensemble
@@ -49,23 +48,6 @@ class Booster:
         """The columns that scoring reads."""
         numbers = {name: pl.Float64() for name in (self.offset, self.exposure) if name is not None}
         return {feature.name: feature.dtype for feature in self.features} | numbers
-
-    # BRIDGE: callers move to `outputs`, and then these four go.
-    @property
-    def link(self) -> Any:
-        return self.outputs.link.name
-
-    @property
-    def quantiles(self) -> tuple[float, ...] | None:
-        return getattr(self.outputs, "levels", None)
-
-    @property
-    def output_names(self) -> list[str]:
-        return self.outputs.names
-
-    @property
-    def prediction_dtype(self) -> pl.DataType:
-        return self.outputs.dtype()
 
     @property
     def n_trees(self) -> int:
