@@ -1,7 +1,7 @@
 """One pass over all cells of CSV files, for what a sample cannot settle."""
 
 from collections.abc import Iterable, Mapping
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from plboost.io.sources import cells
 from plboost.io.sources.cells import Spelling
 from plboost.io.sources.looks import Looks, distinct, stacked
 from plboost.io.sources.totals import Sums
+from plboost.runtime.arrays import Ints
 
 
 class NumberCensus:
@@ -24,25 +25,27 @@ class NumberCensus:
         self._names, self._comma_separated = names, comma_separated
         self._marks = [False, True] if decimal_comma is None else [decimal_comma]
         self._fractional = {mark: np.zeros(len(names), bool) for mark in self._marks}
-        self._sums: list[dict[bool, Sums]] = []
+        self._rows = 0
+        self._sums: dict[bool, dict[int, Sums]] = {mark: {} for mark in self._marks}
         #: For a column, a cell that is another number with the other mark.
         self._doubts: dict[str, str] = {}
 
-    def start_file(self) -> None:
-        self._sums.append({mark: Sums() for mark in self._marks})
-
-    def add(self, batch: pl.DataFrame) -> None:
+    def add(self, batch: pl.DataFrame, files: Ints) -> None:
         if not self._names:
             return
         text = stacked(batch, self._names)
         read = {mark: Spelling(pl.Float64(), mark).parse(text) for mark in self._marks}
         if len(read) > 1:
             self._weigh_marks(text, read[False], read[True])
+        cuts = [0, *(np.flatnonzero(np.diff(files)) + 1).tolist(), len(batch)]
         for mark in self._marks:
             numbers = self._by_column(read[mark])
             is_float = text.str.contains(f"[{'.,'[mark]}a-zA-Z]") | (read[mark].abs() >= 2.0**63)
             self._fractional[mark] |= self._by_column(read[mark].is_not_null() & is_float).any(axis=1)
-            self._sums[-1][mark].add(numbers, batch)
+            for start, stop in pairwise(cuts):
+                sums = self._sums[mark].setdefault(int(files[start]), Sums(self._rows + start))
+                sums.add(numbers[:, start:stop], batch.row(start), batch.row(stop - 1))
+        self._rows += len(batch)
 
     def _by_column(self, values: pl.Series) -> NDArray[Any]:
         return values.to_numpy().reshape(len(self._names), -1)
@@ -65,8 +68,10 @@ class NumberCensus:
             for name, fractional in zip(self._names, self._fractional[mark], strict=True)
         }
 
-    def totals_rows(self) -> list[int | None]:
-        return [sums[self._marks[0]].totals_row() for sums in self._sums]
+    def totals_rows(self) -> dict[int, int]:
+        """For each file that has one, its number among all the rows."""
+        rows = {file: sums.totals_row() for file, sums in self._sums[self._marks[0]].items()}
+        return {file: row for file, row in rows.items() if row is not None}
 
 
 class DateCensus:

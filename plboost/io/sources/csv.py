@@ -4,7 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import groupby
 
+import numpy as np
 import polars as pl
 
 from plboost.data.batches import Stream
@@ -12,34 +14,50 @@ from plboost.errors import PlboostError, suggest
 from plboost.io.sources.base import Request
 from plboost.io.sources.cells import Spelling
 from plboost.io.sources.census import DateCensus, NumberCensus
-from plboost.io.sources.csv_file import CsvFile, CsvFormat
+from plboost.io.sources.csv_rows import CsvFormat, CsvRows, reading
+from plboost.io.sources.csv_text import CsvText
 from plboost.io.sources.listing import for_each
 from plboost.io.sources.looks import Looks, looks, sample, stacked
 from plboost.io.sources.loose import LooseFiles
 from plboost.io.sources.misfits import parse_or_refuse
-from plboost.io.sources.partitions import folder_column
+from plboost.io.sources.partitions import parse_folder_values
+from plboost.io.storage.failures import without_secrets
+from plboost.runtime.arrays import Ints
+from plboost.runtime.progress import log
 
 _TEXT = Spelling(pl.String())
+_MOST_FILES_JOINED = 512
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class CsvFiles(LooseFiles):
     form: CsvFormat
     #: Shared by every narrowing of the source, so that each file is fetched and sniffed once.
-    opened: dict[str, CsvFile] = field(default_factory=dict)
+    texts: dict[str, CsvText] = field(default_factory=dict)
+    opened: dict[tuple[str, ...], list[CsvRows]] = field(default_factory=dict)
 
-    def _open(self, file: str) -> CsvFile:
-        if file not in self.opened:
-            self.opened[file] = CsvFile(file, self.form, self.options)
-        return self.opened[file]
+    def _first_line(self, file: str) -> bytes | str:
+        text = self.texts.setdefault(file, CsvText(file, self.form.skip_rows, self.options))
+        with reading(text):
+            return text.first_line or file
+
+    def _open(self) -> Iterator[CsvRows]:
+        lines = for_each(self._first_line, self.files)
+        for _, alike in groupby(
+            range(len(lines)), lambda at: (lines[at], [*self.partitions[at]], at // _MOST_FILES_JOINED)
+        ):
+            if (files := tuple(self.files[at] for at in alike)) not in self.opened:
+                self.opened[files] = CsvRows.of_alike([self.texts[file] for file in files], self.form)
+            yield from self.opened[files]
 
     def read(self, request: Request) -> pl.LazyFrame:
         known = dict.fromkeys(
             [*(request.dtypes or ()), *request.filtered, *request.names, *self.form.text_columns]
         )
-        tables = []
-        for file in for_each(self._open, self.files):
-            tables.append(_Table(file, _bound_names(file, known)))
+        tables: list[_Table] = []
+        for rows in self._open():
+            first = tables[-1].files.stop if tables else 0
+            tables.append(_Table(rows, _bound_names(rows, known), range(first, first + len(rows.texts))))
             known |= dict.fromkeys(tables[-1].names)
         names = list(dict.fromkeys(name for table in tables for name in table.names))
         for name in self.form.text_columns:
@@ -51,21 +69,28 @@ class CsvFiles(LooseFiles):
         spellings, totals = self._choose(tables, names, request)
         schema = {name: spelling.dtype for name, spelling in spellings.items()}
         schema |= {name: dtype for name, dtype in self.folder_dtypes.items() if name not in schema}
+        from_folders = {
+            key: parse_folder_values(
+                pl.Series([each.get(key) for each in self.partitions], dtype=pl.String), schema[key]
+            )
+            for key in self.folder_dtypes
+        }
         parts = []
-        for table, folders, totals_row in zip(tables, self.partitions, totals, strict=True):
-            keys = [key for key in folders if key not in table.names]
-            others = [
-                *(folder_column(key, folders[key], schema[key]) for key in keys),
-                *self.fill_absent(
-                    table.file.location, [*table.names, *keys], schema, request.dtypes_of(schema)
-                ),
-            ]
-            parts.append(_Part(table, totals_row, {each.meta.output_name(): each for each in others}))
-        return Stream(partial(_typed_batches, parts, spellings), schema, self.files).lazy()
+        for table in tables:
+            keys = [key for key in self.partitions[table.files.start] if key not in table.names]
+            absent = self.fill_absent(
+                table.rows.location, [*table.names, *keys], schema, request.dtypes_of(schema)
+            )
+            in_folders = {key: from_folders[key] for key in keys}
+            parts.append(_Part(table, in_folders, {each.meta.output_name(): each for each in absent}))
+        for file in totals:
+            log.info("Leaving out the row of totals in %s", without_secrets(self.files[file]))
+        left_out = np.array(list(totals.values()), np.int64)
+        return Stream(partial(_typed_batches, parts, spellings, left_out), schema, self.files).lazy()
 
     def _choose(
         self, tables: list["_Table"], names: list[str], request: Request
-    ) -> tuple[dict[str, Spelling], list[int | None]]:
+    ) -> tuple[dict[str, Spelling], dict[int, int]]:
         """Fitting types every column. Scoring types those that it uses, and carries the rest as text."""
         given = dict.fromkeys(self.form.text_columns, _TEXT.dtype)
         given |= {name: dtype for name, dtype in (request.dtypes_of(names) or {}).items() if dtype != pl.Null}
@@ -74,7 +99,7 @@ class CsvFiles(LooseFiles):
         }
         unnamed = {name for table in tables for raw, name in table.pairs() if not raw.strip()}
         samples = sample(
-            (batch for table in tables for batch in table.batches(names)),
+            (batch for table in tables for batch, _ in table.batches(names)),
             [name for name in names if given.get(name) != pl.String],
             {name for name in typed if name not in given or given[name].is_temporal()} | unnamed,
         )
@@ -87,16 +112,15 @@ class CsvFiles(LooseFiles):
         numbers = NumberCensus(
             [name for name in names if columns[name].dtype.is_numeric()],
             self.form.decimal_comma,
-            all(table.file.separator == "," for table in tables),
+            all(table.rows.separator == "," for table in tables),
         )
         dated = {name: columns[name] for name in names if columns[name].dtype in (pl.Date, pl.Datetime)}
         dates = DateCensus(
             {name: each for name, each in dated.items() if name in typed}, self.form.date_format
         )
         for table in tables:
-            numbers.start_file()
-            for batch in table.batches(names):
-                numbers.add(batch)
+            for batch, files in table.batches(names):
+                numbers.add(batch, files)
                 dates.add(batch)
         settled = numbers.spellings() | dates.spellings()
         spellings = {name: settled.get(name, Spelling(columns[name].dtype)) for name in names}
@@ -108,13 +132,13 @@ class CsvFiles(LooseFiles):
         return {name: spellings[name] if name in typed else _TEXT for name in names}, numbers.totals_rows()
 
 
-def _bound_names(file: CsvFile, known: Collection[str]) -> list[str]:
+def _bound_names(rows: CsvRows, known: Collection[str]) -> list[str]:
     """The header's names without padding, each spelt as the known name that differs from it only in case."""
-    names = [raw if raw in known else raw.strip() for raw in file.header]
+    names = [raw if raw in known else raw.strip() for raw in rows.header]
     for at in [at for at, name in enumerate(names) if not name][1:]:
         names[at] = f"Unnamed: {at}"
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise PlboostError(f"{file.location} has two columns named {repeated[0]!r}. Rename one.")
+        raise PlboostError(f"{rows.location} has two columns named {repeated[0]!r}. Rename one.")
     absent = {name.casefold(): name for name in set(known).difference(names)}
     alike = Counter(name.casefold() for name in names)
     return [
@@ -125,52 +149,61 @@ def _bound_names(file: CsvFile, known: Collection[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class _Table:
-    file: CsvFile
+    rows: CsvRows
     names: list[str]
+    #: Its places among the source's files.
+    files: range
 
     def pairs(self) -> Iterator[tuple[str, str]]:
-        return zip(self.file.header, self.names, strict=True)
+        return zip(self.rows.header, self.names, strict=True)
 
-    def batches(self, names: list[str]) -> Iterator[pl.DataFrame]:
-        """The text of these columns, with nulls for any that the file lacks."""
+    def batches(self, names: list[str]) -> Iterator[tuple[pl.DataFrame, Ints]]:
+        """The text of these columns, with nulls for any that it lacks, and each row's file."""
         places = {name: at for at, name in enumerate(self.names)}
-        for batch in self.file.batches():
+        for batch, texts in self.rows.batches():
             nothing = pl.Series(dtype=pl.String).clear(len(batch))
-            yield pl.DataFrame(
-                {name: batch.to_series(places[name]) if name in places else nothing for name in names}
-            )
+            columns = {name: batch.to_series(places[name]) if name in places else nothing for name in names}
+            yield pl.DataFrame(columns), self.files.start + texts
+
+    def location(self, files: Ints, row: int) -> str:
+        return self.rows.texts[files[row] - self.files.start].location
 
 
 @dataclass(frozen=True)
 class _Part:
     table: _Table
-    totals_row: int | None
-    #: The columns that come from its folders or that it lacks.
-    others: Mapping[str, pl.Expr]
+    #: The columns that its folders give, with a value for each of the source's files.
+    in_folders: Mapping[str, pl.Series]
+    absent: Mapping[str, pl.Expr]
 
 
 def _typed_batches(
-    parts: list[_Part], spellings: Mapping[str, Spelling], names: list[str]
+    parts: list[_Part], spellings: Mapping[str, Spelling], left_out: Ints, names: list[str]
 ) -> Iterator[pl.DataFrame]:
+    start = 0
     for part in parts:
         alike = defaultdict(list)
         for name in names:
-            if name not in part.others and spellings[name] != _TEXT:
+            if name not in part.in_folders and name not in part.absent and spellings[name] != _TEXT:
                 alike[spellings[name]].append(name)
         # Where a space follows the separator in the header, it does so in every row.
         spaced = {name for raw, name in part.table.pairs() if raw.startswith(" ") and raw != name}
-        start = 0
-        for batch in part.table.batches(names):
-            totals, start = -1 if part.totals_row is None else part.totals_row - start, start + len(batch)
-            if 0 <= totals < len(batch):
-                batch = pl.concat([batch[:totals], batch[totals + 1 :]])
-            columns = batch.to_dict()
+        for batch, files in part.table.batches(names):
+            is_kept, start = ~np.isin(start + np.arange(len(batch)), left_out), start + len(batch)
+            if not is_kept.all():
+                batch, files = batch.filter(is_kept), files[is_kept]
+            if batch.is_empty():
+                continue
+            columns, location = batch.to_dict(), partial(part.table.location, files)
             for name in spaced.intersection(names):
                 text = columns[name].alias("").str.strip_chars_start()
                 columns[name] = text.set(text == "", None)
             for spelling, group in alike.items():
-                values = parse_or_refuse(stacked(batch, group), spelling, group, part.table.file.location)
+                values = parse_or_refuse(stacked(batch, group), spelling, group, location)
                 columns |= {name: values.slice(at * len(batch), len(batch)) for at, name in enumerate(group)}
+            columns |= {
+                name: part.in_folders[name].gather(files) for name in names if name in part.in_folders
+            }
             yield pl.DataFrame(columns).with_columns(
-                part.others[name] for name in names if name in part.others
+                part.absent[name] for name in names if name in part.absent
             )

@@ -1,5 +1,7 @@
 """Refuse a cell that does not fit its column, or that fits two ways, and name the option that settles it."""
 
+from collections.abc import Callable
+
 import polars as pl
 
 from plboost.errors import PlboostError
@@ -8,16 +10,19 @@ from plboost.io.sources.cells import Spelling, looks_like_number
 _GIVE_LAYOUT = "Give the layout with --date-format (date_format=), such as '%d/%m/%Y'."
 
 
-def parse_or_refuse(text: pl.Series, spelling: Spelling, names: list[str], file: str) -> pl.Series:
+def parse_or_refuse(
+    text: pl.Series, spelling: Spelling, names: list[str], file_of_row: Callable[[int], str]
+) -> pl.Series:
     """The stacked columns `names`. A cell that does not fit is refused, never taken for missing."""
     values = spelling.parse(text)
     if values.null_count() > text.null_count() and spelling.dtype.is_numeric():
         values = values.fill_null(Spelling(pl.Boolean()).parse(text).cast(spelling.dtype))
     if values.null_count() > text.null_count():
         at = (values.is_null() & text.is_not_null()).arg_true()[0]
+        column, row = divmod(at, len(text) // len(names))
         wanted = "number" if spelling.dtype.is_numeric() else str(spelling.dtype.base_type()).lower()
         raise PlboostError(
-            f"Column {names[at * len(names) // len(text)]!r} in {file} holds {text[at]!r}, which is not a "
+            f"Column {names[column]!r} in {file_of_row(row)} holds {text[at]!r}, which is not a "
             f"{wanted}. {_advice(text[at], spelling)}"
         )
     if spelling.doubt is not None:
@@ -27,8 +32,9 @@ def parse_or_refuse(text: pl.Series, spelling: Spelling, names: list[str], file:
             if spelling.dtype.is_numeric()
             else f"Which part is the day? {_GIVE_LAYOUT}"
         )
+        row = (text.index_of(spelling.doubt) or 0) % (len(text) // len(names))
         raise PlboostError(
-            f"Column {names[0]!r} in {file} holds {spelling.doubt!r}, which is ambiguous. {fix}"
+            f"Column {names[0]!r} in {file_of_row(row)} holds {spelling.doubt!r}, which is ambiguous. {fix}"
         )
     return values
 

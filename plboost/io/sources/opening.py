@@ -11,7 +11,7 @@ from plboost.io.sources import listing, tables
 from plboost.io.sources.base import Dataset, Dtypes, Source
 from plboost.io.sources.columnar import ColumnarFiles
 from plboost.io.sources.csv import CsvFiles
-from plboost.io.sources.csv_file import CsvFormat
+from plboost.io.sources.csv_rows import CsvFormat
 from plboost.io.sources.delta import pin_delta
 from plboost.io.sources.frames import pin_frame
 from plboost.io.sources.iceberg import pin_iceberg

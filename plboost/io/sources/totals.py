@@ -1,47 +1,60 @@
 """Tell a spreadsheet's row of totals, at the top or the foot of a file, by its being the sum of the others."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 _LABEL = re.compile(
     r"\W*((grand|overall) )?(total[es]?|totaal|sum(me)?|gesamt\w*|all|итого|合计|合計)\b", re.IGNORECASE
 )
-# Without a label, this many terms of one sign make a sum too unlikely to be chance.
-_TERMS_ALONE, _TERMS_IN_COMPANY = 10, 3
+#: This many terms make a sum too unlikely to be chance.
+_MANY_TERMS = 10
+#: Fewer do only if they are not small whole numbers, which often add up by chance.
+_FEW_TERMS, _SMALL = 3, 1000
 
 
 class Sums:
     """Of one file's columns of numbers."""
 
-    def __init__(self) -> None:
-        self._rows = 0
+    def __init__(self, first_row: int) -> None:
+        self._next_row = first_row
         self._sums: NDArray[np.float64] | float = 0.0
-        #: The first and the last row: its numbers, and all its cells.
-        self._ends: dict[bool, tuple[NDArray[np.float64], pl.DataFrame]] = {}
+        #: The first and the last row: its number, its numbers, and whether it has a label such as "Total".
+        self._ends: dict[str, tuple[int, NDArray[np.float64], bool]] = {}
 
-    def add(self, numbers: NDArray[np.float64], batch: pl.DataFrame) -> None:
-        """`numbers` has a row for each column, with NaN for what is no number."""
+    def add(
+        self, numbers: NDArray[np.float64], first: Sequence[str | None], last: Sequence[str | None]
+    ) -> None:
+        """`numbers` has a row for each column, with NaN for what is no number. The others are rows of cells."""
         known = np.where(np.isfinite(numbers), numbers, 0)
         with np.errstate(over="ignore", invalid="ignore"):
             self._sums = self._sums + np.array([known.sum(1), abs(known).sum(1), np.count_nonzero(known, 1)])
-        self._ends.setdefault(False, (known[:, 0].copy(), batch.head(1)))
-        self._ends[True] = known[:, -1].copy(), batch.tail(1)
-        self._rows += len(batch)
+        self._ends.setdefault("first", (self._next_row, known[:, 0].copy(), _has_label(first)))
+        self._next_row += known.shape[1]
+        self._ends["last"] = self._next_row - 1, known[:, -1].copy(), _has_label(last)
 
     def totals_row(self) -> int | None:
-        for is_last, (numbers, row) in reversed(self._ends.items()):
-            total, size, terms = np.asarray(self._sums) - [numbers, abs(numbers), numbers != 0]
+        for row, numbers, has_label in reversed(self._ends.values()):
             filled = numbers != 0
-            if any(_LABEL.match(cell) for cell in row.row(0) if cell):
-                # The terms may be rounded as shown, and other columns may hold averages.
-                found = (filled & (terms >= 2) & np.isclose(numbers, total, 1e-3, 0)).any()
-            else:
-                summed = terms[filled & np.isclose(numbers, total, 1e-6, 0) & np.isclose(abs(total), size)]
-                is_telling = (summed >= _TERMS_ALONE).any() or (summed >= _TERMS_IN_COMPANY).sum() > 1
-                found = is_telling and 2 * len(summed) > filled.sum()
-            if found:
-                return (self._rows - 1) * is_last
+            with np.errstate(over="ignore", invalid="ignore"):
+                total, size, terms = np.asarray(self._sums) - [numbers, abs(numbers), filled]
+                # Under a label the terms may be rounded as shown, and other columns may hold averages.
+                is_sum = (
+                    filled
+                    & (terms >= 2)
+                    & (abs(numbers - total) < (1e-3 if has_label else 1e-6) * abs(total))
+                )
+                is_sum &= has_label | (
+                    size - abs(total) <= 1e-5 * size
+                )  # Mixed signs can add up to anything.
+            are_most, is_long = 2 * is_sum.sum() > filled.sum(), (is_sum & (terms >= _MANY_TERMS)).any()
+            is_telling = is_sum & (terms >= _FEW_TERMS) & ((abs(numbers) >= _SMALL) | (numbers % 1 != 0))
+            if (are_most or is_long) if has_label else (are_most and (is_long or is_telling.sum() > 1)):
+                return row
         return None
+
+
+def _has_label(cells: Sequence[str | None]) -> bool:
+    return any(_LABEL.match(cell) for cell in cells if cell)

@@ -151,7 +151,9 @@ def test_an_ambiguous_file_names_the_option_that_then_works(
         ("y,x\n1,2\n3\n5,6\n", [2, None, 6]),
         (one_column(1, 2, 3, 6), [1, 2, 3, 6]),
         (one_column("Esso", "Shell", "Aral", "Total"), ["Esso", "Shell", "Aral", "Total"]),
-        ("x,y\n1,2\n2,3\n4,5\n7,10\n", [1, 2, 4]),
+        ("x,y\n1,2\n2,3\n4,5\n7,10\n", [1, 2, 4, 7]),
+        ("x,y\n100,2.5\n200,3\n4000,5\n4300,10.5\n", [100, 200, 4000]),
+        ("shop,x,y,z\nAldi,1,7,2\nSpar,1,3,2\nAll Saints,2,5,1\n", [1, 1, 2]),
         ("x,y\n", []),
     ],
 )
@@ -236,7 +238,7 @@ def test_a_wide_file_keeps_each_column_in_its_place(read):
 
 
 def test_batches_hold_no_surprise_at_their_edges(read, monkeypatch):
-    monkeypatch.setattr("plboost.io.sources.csv_file._CELLS_PER_BATCH", 1)
+    monkeypatch.setattr("plboost.io.sources.csv_rows._CELLS_PER_BATCH", 1)
     for count in (197, 198, 199):
         rows = read("Title\n" + one_column(*range(count), sum(range(count))).removesuffix("1\n") + "\n")
         assert rows["x"].to_list() == list(range(count))
@@ -285,6 +287,53 @@ def test_several_files_bind_by_name(tmp_path):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "rows.csv").write_text(text)
     assert open_source(tmp_path).frame.collect().rows() == [(1.0, "a", "007"), (2.5, "b", "12")]
+
+
+ALIKE = {
+    "plain": ["x,y\n1,a\n2,b\n", "x,y\n3,c", "x,y\n", "\ufeffx,y\n\n4,d\n\x1a"],
+    "crlf": ['x,y\r\n1,"a\r\nb"\r\n', "x,y\r\n3,c", "x,y\r\n4,d\r\n"],
+    "one column": ["x\n1\n\n", "x\n\n2", "x\n3\n"],
+    "totals": ["x,y\n1,a\n2,b\n3,Total\n", "x,y\n9,Total\n4,c\n5,d\n", "x,y\n24,e\n"],
+    "a late escape": ["x,y\n1,a\n", 'x,y\n2,"5\\" pipe"\n', "x,y\n3,c\n"],
+    "two escapes": ['x,y\n1,"a""b"\n2,"C:\\"\n', 'x,y\n3,"5\\" pipe"\n'],
+    "mixed line ends": ["x,y\n1,a\n", "x,y\n2,b\r\n3,c\n"],
+    "a title": ["Sales\nx,y\n1,a\n", "Sales\ny,x\nb,2\n"],
+    "cr": ["x,y\r1,a\r", "x,y\r1,a\r"],
+    "a name of two lines": ['x,"y\nz"\n1,a\n', 'x,"y\nz"\n2,b\n'],
+}
+
+
+def folder_of(texts, folder):
+    files = [folder / f"part={at}/rows.csv" for at in range(len(texts))]
+    for file, text in zip(files, texts, strict=True):
+        file.parent.mkdir()
+        file.write_bytes(text.encode())
+    return files
+
+
+@pytest.mark.parametrize("texts", ALIKE.values(), ids=ALIKE)
+def test_small_files_read_together_give_what_each_gives_alone(tmp_path, texts):
+    alone = [scan(file).frame.collect() for file in folder_of(texts, tmp_path)]
+    together = scan(tmp_path).frame.collect()
+    assert together.rows() == [row for rows in alone for row in rows.select(together.columns).rows()]
+
+
+def test_many_small_files_are_parsed_as_a_few(tmp_path, monkeypatch):
+    monkeypatch.setattr("plboost.io.sources.csv._MOST_FILES_JOINED", 100)
+    monkeypatch.setattr("plboost.io.sources.csv_rows._CELLS_PER_BATCH", 1)
+    folder_of([f"x,y\n{at},a\n{at},b\n" for at in range(150)], tmp_path)
+    source = scan(tmp_path)
+    assert source.frame.collect().rows() == [(at, y, at) for at in sorted(range(150), key=str) for y in "ab"]
+    assert [len(rows.texts) for each in source.dataset.opened.values() for rows in each] == [100, 50]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"), [("two,b", "holds 'two'"), ("2,b,c", "has a row with more"), ('2,"b', "has a quoted")]
+)
+def test_the_one_faulty_file_among_many_is_named(tmp_path, row, message):
+    folder_of(["x,y\n0,a\n1,a\n", f"x,y\n5,b\n6,b\n{row}\n", 'x,y\n3,c"\n4,c\n'], tmp_path)
+    with pytest.raises(PlboostError, match=rf"part=1/rows\.csv {message}"):
+        scan(tmp_path).frame.collect()
 
 
 def test_true_and_false_serve_where_numbers_are_wanted(read):

@@ -1,28 +1,25 @@
-"""One CSV file as a header and batches of text. DuckDB finds its dialect, checks its quoting and parses it."""
+"""CSV text as a header and batches of cells. DuckDB finds its dialect, checks its quoting and parses it."""
 
+import copy
 import glob
-import io
-import os
 import re
-import shutil
 import statistics
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
-from itertools import islice
-from tempfile import TemporaryDirectory
+from functools import cache, lru_cache
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from plboost.errors import PlboostError
 from plboost.io.sources.cells import looks_like_number
+from plboost.io.sources.csv_text import NEXT_FILE, CsvText, as_one_file
 from plboost.io.storage.failures import attempting
-from plboost.io.storage.files import open_file
-from plboost.io.storage.locations import StorageOptions, is_remote, suffix
+from plboost.runtime.arrays import Ints
 
-_CODECS = {".gz": "gzip", ".zst": "zstd"}
 _LIMITS = {"max_line_size": 1 << 24, "buffer_size": 1 << 25}
 _TITLE_LINES = 10
 _HEAD_ROWS = 100
@@ -64,46 +61,37 @@ def _cursor() -> "closing[Any]":
     return closing(_database().cursor().execute("SET enable_progress_bar = false"))
 
 
-class CsvFile:
-    def __init__(self, location: str, form: CsvFormat, options: StorageOptions) -> None:
-        self.location, self._form, self._options = location, form, options
-        self._needs_copy = is_remote(location) or suffix(location) in _CODECS or form.skip_rows > 0
-        self._copy: TemporaryDirectory[str] | None = None
-        with self._reading():
-            found = self._dialect()
-            if found is None and not self._needs_copy:
-                self._needs_copy = True  # DuckDB takes one kind of line end in a file.
-                found = self._dialect()
+class CsvRows:
+    """Those of one file, or of several small ones that start with the same header."""
+
+    def __init__(self, text: CsvText, form: CsvFormat) -> None:
+        self.texts, self.location, self._form = [text], text.location, form
+        with reading(text):
+            found = self._dialect(form.separator)
+            if found is None and not text.needs_copy:
+                text.needs_copy = True  # DuckDB takes one kind of line end in a file.
+                found = self._dialect(form.separator)
             if found is None:
                 raise PlboostError(
-                    f"{location} has a quoted field that does not end where its closing quote is, or that has "
-                    'none. Write a quote inside such a field as "" or \\".'
+                    f"{self.location} has a quoted field that does not end where its closing quote is, or that "
+                    'has none. Write a quote inside such a field as "" or \\".'
                 )
             self.separator, self._escape, self._width = found
             self._above, self.header = self._find_header()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_copy": None}
-
-    def _path(self) -> str:
-        """For DuckDB, which takes it as a pattern. A copy is plain local text, less the lines to skip."""
-        import pyarrow as pa
-
-        if not self._needs_copy:
-            return glob.escape(self.location)
-        if self._copy is None:
-            copy = TemporaryDirectory(prefix="plboost-")
-            with (
-                open_file(self.location, self._options) as stored,
-                pa.input_stream(stored, compression=_CODECS.get(suffix(self.location))) as unpacked,
-                open(os.path.join(copy.name, "rows.csv"), "w", encoding="utf-8", newline="") as plain,
-            ):
-                text = io.TextIOWrapper(unpacked, encoding="utf-8")
-                for _ in islice(text, self._form.skip_rows):  # DuckDB would heed a quote in them.
-                    pass
-                shutil.copyfileobj(text, plain)
-            self._copy = copy
-        return glob.escape(os.path.join(self._copy.name, "rows.csv"))
+    @classmethod
+    def of_alike(cls, texts: Sequence[CsvText], form: CsvFormat) -> list["CsvRows"]:
+        """Files with one first line are read as one, unless they differ or have a fault that needs a name."""
+        first = cls(texts[0], form)
+        if len(texts) > 1 and not first._above:
+            joined = copy.copy(first)
+            joined.texts = list(texts)
+            with suppress(PlboostError), reading(texts[0]):
+                if (found := joined._dialect(first.separator)) and found[2] == first._width:
+                    joined._escape = found[1]
+                    deque(joined.batches(), 0)
+                    return [joined]
+        return [first, *(cls(text, form) for text in texts[1:])]
 
     def _sniff(self, **given: Any) -> tuple[str, str, int] | None:
         """The separator, the escape character and the number of fields, if any reading fits."""
@@ -112,15 +100,15 @@ class CsvFile:
         given |= {"all_varchar": True, "quote": '"', "comment": "", "ignore_errors": False, **_LIMITS}
         settings = ", ".join(f"{name} = ${name}" for name in given)
         query = f"SELECT Delimiter, Escape, len(Columns) FROM sniff_csv($path, {settings})"
-        with _cursor() as cursor:
+        with _cursor() as cursor, as_one_file(self.texts) as path:
             try:
-                separator, escape, width = cursor.execute(query, {"path": self._path(), **given}).fetchone()
+                given["path"] = glob.escape(path)
+                separator, escape, width = cursor.execute(query, given).fetchone()
             except duckdb.InvalidInputException:
                 return None
         return separator, escape if escape == "\\" else '"', width
 
-    def _dialect(self) -> tuple[str, str, int] | None:
-        separator = self._form.separator
+    def _dialect(self, separator: str | None) -> tuple[str, str, int] | None:
         if separator is None:
             # Told nothing of the header, DuckDB would skip it to cut "1,5;2,5" at its commas.
             starts = [{"skip": lines} for lines in range(_TITLE_LINES)]
@@ -132,9 +120,9 @@ class CsvFile:
 
     def _rows(self, rows_per_batch: int) -> Iterator[pl.DataFrame]:
         """Every row as it is written. A null is a field that its row is too short to have."""
-        with _cursor() as cursor:
+        with as_one_file(self.texts) as path, _cursor() as cursor:
             rows = cursor.read_csv(
-                self._path(),
+                glob.escape(path),
                 auto_detect=False,
                 header=False,
                 hive_partitioning=False,
@@ -165,9 +153,7 @@ class CsvFile:
         header = [name for name in head[above] if name is not None]
         if "\0" in "".join(header):
             raise PlboostError(f"{self.location} is not UTF-8 text. Save it as UTF-8.")
-        numbers = [
-            name for name, is_one in zip(header, looks_like_number(pl.Series(header)), strict=True) if is_one
-        ]
+        numbers = _numbers_among(tuple(header))
         fractions = sum(not name.strip(" -").isdecimal() for name in numbers)
         if numbers and any(filled[:above]) and not self._form.skip_rows:
             raise PlboostError(
@@ -181,40 +167,56 @@ class CsvFile:
             )
         return above, header
 
-    def batches(self) -> Iterator[pl.DataFrame]:
-        """The cells below the header, by their place in it. Blank rows are none, and empty cells are null."""
-        pending, width = self._above + 1, len(self.header)
-        with self._reading():
+    def batches(self) -> Iterator[tuple[pl.DataFrame, Ints]]:
+        """The cells below the header, by their place in it, and which of the texts each row is from.
+
+        Blank rows are none, and empty cells are null.
+        """
+        pending, width, reached = self._above + 1, len(self.header), 0
+        with reading(self.texts[0]):
             for batch in self._rows(max(_HEAD_ROWS, _CELLS_PER_BATCH // self._width)):
                 rows, pending = batch.slice(pending), max(0, pending - len(batch))
                 if width > 1:
                     rows = _without_blank_rows(rows)
                 if _without_blank_rows(rows[:, width:]).height:
-                    raise self._too_many_fields()
+                    raise _too_many_fields(self.location)
+                texts = np.full(rows.height, reached)
+                if len(self.texts) > 1:
+                    is_start = rows.to_series().eq_missing(NEXT_FILE).to_numpy()
+                    rows, texts = rows.filter(~is_start), (texts + is_start.cumsum())[~is_start]
+                    reached += int(is_start.sum())
                 if rows.height:
                     cells = pl.concat(rows[:, :width])
                     cells = cells.set(cells.is_in(["", *self._form.null_values]), None)
-                    yield pl.DataFrame(
-                        {str(at): cells.slice(at * rows.height, rows.height) for at in range(width)}
-                    )
+                    columns = {str(at): cells.slice(at * rows.height, rows.height) for at in range(width)}
+                    yield pl.DataFrame(columns), texts
+        if reached + 1 != len(self.texts):
+            raise PlboostError(f"{self.location} or a file after it has a quoted field that does not end.")
 
-    def _too_many_fields(self, where: str = "") -> PlboostError:
-        return PlboostError(
-            f"{self.location} has a row with more fields than its header{where}. {_SKIP_ADVICE} "
-            "Otherwise check --separator (separator=), and that fields holding it are quoted."
-        )
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        with attempting(f"read {self.location}", self._options):
-            try:
-                yield
-            except Exception as error:
-                if isinstance(error, UnicodeError) or "not utf-8 encoded" in str(error):
-                    raise PlboostError(f"{self.location} is not UTF-8 text. Save it as UTF-8.") from None
-                if found := re.search(r"Line: (\d+).*Expected Number of Columns", str(error), re.DOTALL):
-                    raise self._too_many_fields(f", on line {found[1]}") from None
-                raise
+@contextmanager
+def reading(text: CsvText) -> Iterator[None]:
+    with attempting(f"read {text.location}", text.options):
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, UnicodeError) or "not utf-8 encoded" in str(error):
+                raise PlboostError(f"{text.location} is not UTF-8 text. Save it as UTF-8.") from None
+            if found := re.search(r"Line: (\d+).*Expected Number of Columns", str(error), re.DOTALL):
+                raise _too_many_fields(text.location, f", on line {found[1]}") from None
+            raise
+
+
+def _too_many_fields(location: str, where: str = "") -> PlboostError:
+    return PlboostError(
+        f"{location} has a row with more fields than its header{where}. {_SKIP_ADVICE} "
+        "Otherwise check --separator (separator=), and that fields holding it are quoted."
+    )
+
+
+@lru_cache(maxsize=8)
+def _numbers_among(names: tuple[str, ...]) -> list[str]:
+    return pl.Series(names).filter(looks_like_number(pl.Series(names))).to_list()
 
 
 def _without_blank_rows(rows: pl.DataFrame) -> pl.DataFrame:
