@@ -8,14 +8,13 @@ import lightgbm
 import numpy as np
 import polars as pl
 import xgboost
-from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from tables import CLASSES
 
 import plboost as pb
 
 THREADS = pl.thread_pool_size()
 QUANTILE = 0.9
-# plboost samples rows and features by default. These options make it do the work that LightGBM does.
-UNSAMPLED = {"subsample": 1.0, "max_features": 1.0, "l2_regularization": 0.0}
 
 
 @dataclass
@@ -24,7 +23,7 @@ class Problem:
     test: pl.DataFrame
     target: str = "y"
     weight: str | None = None
-    loss: str = "squared_error"  # or absolute_error, quantile, huber, poisson
+    loss: str = "squared_error"  # or absolute_error, quantile, huber, poisson, log_loss, softmax
     shape: dict = field(
         default_factory=dict
     )  # trees, depth, rate, leaf_rows; empty for each library's defaults
@@ -59,6 +58,10 @@ class Problem:
 
     def error(self, prediction):
         y = self.test[self.target].to_numpy()
+        if self.loss in CLASSES:
+            shares = np.asarray(prediction.struct.unnest() if self._is_struct(prediction) else prediction)
+            shares = shares if shares.ndim == 2 else np.column_stack([1 - shares, shares])
+            return float(-np.log(shares[np.arange(len(y)), y]).mean())
         r, mean = y - np.asarray(prediction), np.maximum(prediction, 1e-12)
         terms = {
             "squared_error": lambda: r**2,
@@ -68,6 +71,10 @@ class Problem:
             "poisson": lambda: 2 * (y * np.log(np.maximum(y, 1e-300) / mean) - r),
         }[self.loss]()
         return float(np.average(terms, weights=None if self.weight is None else self.test[self.weight]))
+
+    @staticmethod
+    def _is_struct(prediction):
+        return isinstance(prediction, pl.Series) and prediction.dtype == pl.Struct
 
     def shaped(self, **names):
         return {name: self.shape[key] for key, name in names.items() if key in self.shape}
@@ -98,12 +105,16 @@ def plboost(problem, **more):
 
 def light_gbm(problem):
     x, (y, weight) = problem.matrix(problem.train), problem.labels()
-    objective = {"squared_error": "l2", "absolute_error": "l1"}.get(problem.loss, problem.loss)
+    objective = {"squared_error": "l2", "absolute_error": "l1", "log_loss": "binary"}.get(
+        problem.loss, problem.loss
+    )
     options = problem.shaped(
         trees="num_iterations", depth="max_depth", rate="learning_rate", leaf_rows="min_data_in_leaf"
     )
     options |= {"objective": objective, "num_threads": THREADS, "verbose": -1}
     options["alpha"] = problem.delta if problem.loss == "huber" else QUANTILE
+    if problem.loss == "softmax":
+        options["num_class"] = CLASSES["softmax"]
     if problem.shape:
         options["num_leaves"] = 2 ** problem.shape["depth"]
     if problem.monotone:
@@ -132,6 +143,8 @@ def xg_boost(problem):
             "base_score": np.median(y),
         },
         "poisson": {"objective": "count:poisson"},
+        "log_loss": {"objective": "binary:logistic"},
+        "softmax": {"objective": "multi:softprob", "num_class": CLASSES["softmax"]},
     }[problem.loss]
     if problem.monotone:
         options["monotone_constraints"] = tuple(problem.directions())
@@ -160,16 +173,19 @@ def cat_boost(problem):
         "quantile": f"Quantile:alpha={QUANTILE}",
         "huber": f"Huber:delta={problem.delta}",
         "poisson": "Poisson",
+        "log_loss": "Logloss",
+        "softmax": "MultiClass",
     }[problem.loss]
+    if problem.shape:
+        options["bootstrap_type"] = "No"  # by default it samples
+    kind = catboost.CatBoostClassifier if problem.loss in CLASSES else catboost.CatBoostRegressor
     if problem.monotone:
         options["monotone_constraints"] = problem.directions()
     options |= {"thread_count": THREADS, "verbose": 0, "allow_writing_files": False}
     return Contender(
-        lambda: catboost.CatBoostRegressor(**options).fit(
-            x, y, problem.categories or None, sample_weight=weight
-        ),
+        lambda: kind(**options).fit(x, y, problem.categories or None, sample_weight=weight),
         prepare,
-        catboost.CatBoostRegressor.predict,
+        kind.predict_proba if problem.loss in CLASSES else kind.predict,
     )
 
 
@@ -184,13 +200,15 @@ def hist_gradient_boosting(problem):
     options = problem.shaped(
         trees="max_iter", depth="max_depth", rate="learning_rate", leaf_rows="min_samples_leaf"
     )
-    options |= {"loss": problem.loss, "quantile": QUANTILE, "max_leaf_nodes": None, "early_stopping": False}
+    options |= {"max_leaf_nodes": None, "early_stopping": False}
+    options |= {} if problem.loss in CLASSES else {"loss": problem.loss, "quantile": QUANTILE}
+    kind = HistGradientBoostingClassifier if problem.loss in CLASSES else HistGradientBoostingRegressor
     options["categorical_features"] = [name in problem.categories for name in problem.features]
     options["monotonic_cst"] = problem.directions() if problem.monotone else None
     return Contender(
-        lambda: HistGradientBoostingRegressor(**options).fit(x, y, weight),
+        lambda: kind(**options).fit(x, y, weight),
         prepare,
-        HistGradientBoostingRegressor.predict,
+        kind.predict_proba if problem.loss in CLASSES else kind.predict,
     )
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from accuracy import read, split
-from peers import UNSAMPLED, Problem, light_gbm, plboost
+from peers import Problem, light_gbm, plboost
 from sklearn.ensemble import GradientBoostingRegressor
-from speed import SHAPE
+from tables import SHAPE, UNSAMPLED
 
 import plboost as pb
 

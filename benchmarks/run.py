@@ -20,14 +20,13 @@ def draw(results, path):
         {
             "work": f"{result.work} ({result.peer})",
             "ratio": result.theirs / result.ours,
-            "target": float(result.target),
         }
         for result in results
         if result.work.startswith(("Fit", "Score")) and result.peer != "limit"
     )
     base = alt.Chart(ratios, width=420).encode(alt.Y("work", sort=None, title=None).axis(labelLimit=320))
-    bars = base.mark_bar().encode(alt.X("ratio", title="Times faster than the peer named (ticks: targets)"))
-    (bars + base.mark_tick(color="black", thickness=2).encode(x="target")).save(path, scale_factor=1.5)
+    bars = base.mark_bar().encode(alt.X("ratio", title="Times faster than the peer named"))
+    bars.save(path, scale_factor=1.5)
 
 
 if __name__ == "__main__":

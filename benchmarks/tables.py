@@ -4,8 +4,11 @@ import numpy as np
 import polars as pl
 
 
-def synthetic(rows, features, seed, *, strings=0, counts=False, weights=False):
-    """Uniform, skewed, integer, correlated, mostly-null and constant columns, and a target with heavy tails."""
+def synthetic(rows, features, seed, *, strings=0, counts=False, weights=False, classes=0):
+    """Uniform, skewed, integer, correlated, mostly-null and constant columns, and a target with heavy tails.
+
+    With `classes` the target is a code, and each class has its own mix of the signal's terms.
+    """
     rng = np.random.default_rng(seed)
     u = rng.random((min(features, 10), rows), dtype=np.float32)
     signal = 10 * np.sin(np.pi * u[0] * u[1]) + 20 * (u[2] - 0.5) ** 2 + 10 * u[3] + 5 * u[4]
@@ -31,6 +34,43 @@ def synthetic(rows, features, seed, *, strings=0, counts=False, weights=False):
             15: lambda x: (x < 0.1).astype(np.int8),
         }.get(index % 20, lambda x: x)(base)
     y = rng.poisson(np.exp(signal / 8 - 2)) if counts else signal + rng.standard_t(3, rows)
+    if classes:
+        terms = np.array([np.sin(np.pi * u[0] * u[1]), abs(u[2] - 0.5), u[3], u[4], u[5] * (u[6] > 0.5)])
+        odds = np.random.default_rng(classes).normal(0, 3, (classes, 5)) @ (
+            terms - terms.mean(axis=1)[:, None]
+        )
+        y = (odds + rng.gumbel(size=odds.shape)).argmax(axis=0)
     return pl.DataFrame(
-        columns | {"y": y.astype(np.float64)} | ({"w": rng.random(rows) + 0.1} if weights else {})
+        columns
+        | {"y": y.astype(np.int32 if classes else np.float64)}
+        | ({"w": rng.random(rows) + 0.1} if weights else {})
     )
+
+
+def four_columns(rows, seed):
+    """Two numbers and two text columns, of 12 and 150 names."""
+    rng = np.random.default_rng(seed)
+    price, age = rng.lognormal(3, 1, rows), rng.integers(18, 90, rows)
+    region, product = ((rng.random(rows) ** 2 * count).astype(np.int64) for count in (12, 150))
+    effects = np.random.default_rng(0).normal(size=(2, 150))
+    y = np.log(price) * (1 + effects[0, region] / 2) + effects[1, product] + abs(age - 45) / 10
+    return pl.DataFrame(
+        {
+            "price": price,
+            "age": age,
+            "region": pl.Series([f"region {code}" for code in range(12)]).gather(region),
+            "product": pl.Series([f"product {code}" for code in range(150)]).gather(product),
+            "y": y + rng.standard_t(3, rows),
+        }
+    )
+
+
+SHAPE = {"trees": 100, "depth": 6, "rate": 0.1, "leaf_rows": 20}
+#: plboost samples rows and features by default. These options make it do the work that LightGBM does.
+UNSAMPLED = {"subsample": 1.0, "max_features": 1.0, "l2_regularization": 0.0}
+CLASSES = {"log_loss": 2, "softmax": 7}
+
+
+def for_loss(rows, features, seed, loss, **more):
+    """A synthetic table whose target suits the loss."""
+    return synthetic(rows, features, seed, counts=loss == "poisson", classes=CLASSES.get(loss, 0), **more)
