@@ -209,19 +209,15 @@ def s3_endpoint() -> Iterator[str]:
     from moto.server import ThreadedMotoServer
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in [
-            name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")
-        ]:
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
             patch.delenv(name)
-        # A step that lost its options must find these, and not ask a metadata service.
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("AWS_ACCESS_KEY_ID", "dummy-default-key-id")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-default-secret")
-        patch.setenv("AWS_CONFIG_FILE", os.devnull)
-        patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
         server = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
         server.start()
-        yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+        endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+        # A step that lost its options comes here too, with the suite's dummy keys, and finds no such bucket.
+        patch.setenv("AWS_ENDPOINT_URL", f"{endpoint}/lost-its-options")
+        patch.setenv("AWS_REGION", "us-east-1")
+        yield endpoint
         server.stop()
 
 

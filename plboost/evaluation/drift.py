@@ -55,4 +55,4 @@ def drift(
     table = figures(watch.gauges, [each[order] for each in totals])
     each_row = np.arange(len(order)).repeat(len(watch.gauges))
     columns = [values.gather(each_row).alias(name) for name, values in zip(keys, named, strict=True)]
-    return pl.DataFrame([*columns, *table])
+    return table.select(*columns, pl.all()) if columns else table

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
@@ -66,7 +66,10 @@ class Job:
 
         partition_by, storage = options.partition_by, options.storage_options
         self._keys = (partition_by,) if isinstance(partition_by, str) else tuple(partition_by or ())
-        self.source = open_source(source, storage_options=storage, dtypes=plan.booster.dtypes)
+        keep = None if options.keep is None else listed(options.keep)
+        self.source = open_source(
+            source, storage_options=storage, dtypes=plan.booster.dtypes, names=_computed_from(keep or ())
+        )
         with attempting(f"write {name_of(destination)}", storage):
             self.target = open_destination(
                 destination,
@@ -81,11 +84,17 @@ class Job:
                 job_id=options.job_id,
             )
             self.landed, needed = self.target.landed(), self.target.needed_columns()
+            if not self.source.pinned.has_types:
+                named = dict.fromkeys(
+                    [*(name for name in keep or () if isinstance(name, str)), *needed], pl.String()
+                )
+                self.source = replace(self.source, carried={**named, **self.target.kept_schema()})
         self.action = f"score {self.source.name} into {self.target.name}"
         self.layout = Layout(
             plan=plan,
-            keep=None if options.keep is None else listed(options.keep),
+            keep=keep,
             needed=needed,
+            stand_ins=() if self.landed else self.source.stand_ins,
             name=options.name,
             output=options.output,
             fingerprint_column=options.fingerprint_column,
@@ -159,6 +168,15 @@ def score(
             raise job.refusal or error from None
     log.info(report.headline)
     return report
+
+
+def _computed_from(keep: Sequence[object]) -> list[str]:
+    computed = (
+        each
+        for each in keep
+        if isinstance(each, pl.Expr) and not each.meta.is_column_selection(allow_aliasing=True)
+    )
+    return [name for expression in computed for name in expression.meta.root_names()]
 
 
 def _check_keys(keys: tuple[str, ...], written: pl.Schema, read: pl.Schema) -> None:

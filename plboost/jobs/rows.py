@@ -40,6 +40,8 @@ class Layout:
     keep: list[str | pl.Expr] | None
     #: Columns that are kept in any case, if the source has them.
     needed: tuple[str, ...]
+    #: Columns that the source adds for the model alone.
+    stand_ins: tuple[str, ...]
     name: str
     output: Output
     fingerprint_column: str | bool | None
@@ -50,7 +52,8 @@ class Layout:
         scorer.check(schema)
         further = self._further()
         added = self._added(source, further)
-        kept, names, later = self._kept(schema, added)
+        own = pl.Schema({name: dtype for name, dtype in schema.items() if name not in self.stand_ins})
+        kept, names, later = self._kept(own, added)
         read = dict.fromkeys([*booster.dtypes, *(name for each in later for name in each.meta.root_names())])
         # In a struct, what the model reads cannot be mistaken for a kept expression of the same name.
         inputs = max(["", *names], key=len) + "_"
@@ -70,7 +73,7 @@ class Layout:
             if later:
                 known = frame.hstack([each for each in made if each.name not in schema])
                 made += known.select(later).get_columns()
-            return pl.DataFrame([*passed, *made])
+            return pl.DataFrame({each.name: each for each in [*passed, *made]})  # A list loses an empty name.
 
         written |= added | _schema_of(later, added | schema)
         if size := rows_at_a_time([booster.outputs.dtype(), *list(added.values())[1:]]):

@@ -50,6 +50,21 @@ def test_keep_computes_from_the_source_and_from_the_prediction(out):
     assert_frame_equal(pl.read_parquet(out), expected)
 
 
+def test_keep_computes_with_a_csv_files_numbers_and_passes_the_rest_on_as_typed(tmp_path, out):
+    (tmp_path / "in.csv").write_text("AGE,Region,ID,price,rate\n30,north,1e3,1.50,0.10\n")
+    keep = ["id", pl.col("price") * 2, pl.col("rate").alias("as typed")]
+    claims_model().score(tmp_path / "in.csv", out, keep=keep)
+    assert pl.read_parquet(out).drop("prediction").row(0) == ("1e3", 3.0, "0.10")
+
+
+def test_a_column_that_the_model_spells_otherwise_is_written_once(out):
+    rows = claims().rename({"age": "car_age"})
+    model = pb.fit(rows, "id", n_estimators=2)
+    for keep in (None, cs.all()):
+        model.score(spaced := rows.rename({"car_age": "car age"}), out, keep=keep, mode="overwrite")
+        assert_frame_equal(pl.read_parquet(out), spaced.with_columns(model.predict(rows)))
+
+
 def test_a_computed_column_can_partition_and_an_old_prediction_can_be_renamed(tmp_path):
     rows = claims().with_columns(prediction=-1.0)
     keep = ["id", pl.col("prediction").alias("earlier"), (pl.col("id") // 100).alias("batch")]

@@ -63,6 +63,10 @@ class Destination(ABC):
     def _partitioned_by(self) -> tuple[str, ...]:
         return ()
 
+    def kept_schema(self) -> Mapping[str, pl.DataType]:
+        """The columns that new rows must fit, if old rows stay beside them."""
+        return {}
+
     def landed(self) -> Outcome | None:
         """The outcome of an earlier run with this `job_id`, if there was one."""
         return None

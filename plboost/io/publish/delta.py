@@ -47,6 +47,9 @@ class DeltaDestination(TableDestination[DeltaLayout]):
     def _keys(self, table: Any) -> tuple[str, ...]:
         return tuple(table.metadata().partition_columns)
 
+    def _schema(self, table: Any) -> pl.Schema:
+        return pl.Schema(table.schema())
+
     def _job_version(self, table: Any, job_id: str) -> int | None:
         version: int | None = table.transaction_version(f"{_JOB_PREFIX}{job_id}")
         return version

@@ -59,8 +59,7 @@ class FolderPlan:
             if any(not item.is_dir() for item in self.old.root.rglob("*")):
                 change.refuse_existing(self.name)
             list(self.old.parts())  # All of it will go, so all of it is checked.
-        if change.is_incremental and not self._placeholder and any(self.old.parts()):
-            layout = self._existing_layout(change.keep_partitioning(self.name, self.old_keys()), schema)
+        if layout := self.kept_layout(schema):
             require_fit(schema, layout.schema, self.name)
         else:
             layout = Layout.new(
@@ -74,7 +73,11 @@ class FolderPlan:
             )
         return layout
 
-    def _existing_layout(self, keys: tuple[str, ...], schema: pl.Schema) -> Layout:
+    def kept_layout(self, schema: pl.Schema) -> Layout | None:
+        """That of the old rows, if some may stay."""
+        if not self.change.is_incremental or self._placeholder or not any(self.old.parts()):
+            return None
+        keys = self.change.keep_partitioning(self.name, self.old_keys())
         parts = (self.old.root / part for part in self.old.parts())
         newest = next(parts)
         for part in chain([newest], parts):

@@ -74,6 +74,9 @@ class IcebergDestination(TableDestination[IcebergLayout]):
     def _keys(self, table: Any) -> tuple[str, ...]:
         return tuple(table.schema().find_column_name(key.source_id) for key in table.spec().fields)
 
+    def _schema(self, table: Any) -> pl.Schema:
+        return polars_schema(table.metadata)
+
     def _job_version(self, table: Any, job_id: str) -> int | None:
         snapshot_id = table.properties.get(f"{_JOB_PREFIX}{job_id}")
         return None if snapshot_id is None else int(snapshot_id)

@@ -3,7 +3,7 @@
 import errno
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -58,6 +58,13 @@ class ParquetFolder(Destination):
             return ()
         with self._workspace.turn():
             return self._plan().old_keys()
+
+    def kept_schema(self) -> Mapping[str, pl.DataType]:
+        if not self._is_there():
+            return {}
+        with self._workspace.turn():
+            layout = self._plan().kept_layout(pl.Schema())
+        return {} if layout is None else layout.schema
 
     def landed(self) -> Outcome | None:
         if self.change.job_id is None or not self._is_there():

@@ -4,7 +4,7 @@ import random
 import re
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -74,6 +74,9 @@ class TableDestination(Destination, Generic[Layout]):
     def _keys(self, table: Any) -> tuple[str, ...]: ...
 
     @abstractmethod
+    def _schema(self, table: Any) -> pl.Schema: ...
+
+    @abstractmethod
     def _job_version(self, table: Any, job_id: str) -> int | None:
         """The version in which this job landed, if it has."""
 
@@ -96,6 +99,10 @@ class TableDestination(Destination, Generic[Layout]):
     def _partitioned_by(self) -> tuple[str, ...]:
         table = self._load()
         return () if table is None else self._keys(table)
+
+    def kept_schema(self) -> Mapping[str, pl.DataType]:
+        table = self._load() if self.change.is_incremental else None
+        return {} if table is None else self._schema(table)
 
     def landed(self) -> Outcome | None:
         return None if self.change.job_id is None else self._landed_in(self._load())

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import ClassVar, NoReturn, TypeAlias
 
@@ -27,8 +27,12 @@ class Request:
     #: The types of the columns that a model needs, or None for fitting.
     dtypes: Dtypes = None
     condition: Condition | None = None
-    #: Other columns that the caller will ask for by name.
+    #: Other columns that the caller will ask for by name, and compute with.
     names: tuple[str, ...] = ()
+    #: For columns that are only passed on, the types that they are wanted in.
+    carried: Mapping[str, pl.DataType] = field(default_factory=dict)
+    #: The names that the model knows for each of its text columns.
+    categories: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def filtered(self) -> frozenset[str]:
@@ -57,6 +61,8 @@ class Dataset(ABC):
 
     #: Whether its query still works in another process. If not, the dataset goes there in its place.
     query_travels: ClassVar[bool] = True
+    #: Whether it stores its columns' types. If not, a request decides them.
+    has_types: ClassVar[bool] = True
 
     name: str
     options: StorageOptions = None
@@ -128,6 +134,8 @@ class Source:
     names: tuple[str, ...] = ()
     #: Columns that stay numbers although they were saved as categories.
     numbers: tuple[str, ...] = ()
+    carried: Mapping[str, pl.DataType] = field(default_factory=dict)
+    categories: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return (
@@ -157,7 +165,8 @@ class Source:
 
     @cached_property
     def request(self) -> Request:
-        return Request(self.dtypes, None if self.where is None else Condition(self.where), self.names)
+        condition = None if self.where is None else Condition(self.where)
+        return Request(self.dtypes, condition, self.names, self.carried, self.categories)
 
     @cached_property
     def dataset(self) -> Dataset:

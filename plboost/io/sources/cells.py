@@ -25,7 +25,7 @@ _BEFORE_TIME = (" ", "T", ":", ", ")
 TIME_OF_DAY = r"(,? +|[T:])\d\d?:\d\d.*$"
 ZONE = r"\d:\d\d(\.\d+)? ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$"
 _THOUSANDS = r"^[-+]?([1-9]\d{0,2}([,'’\s]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?$"  # noqa: RUF001
-_ORNAMENTS = r"[\p{Sc}%()−]|^'|-$"
+_ORNAMENTS = r"[\p{Sc}%()]|^'|-$"
 # Or 01-02-03 would be a day in the year 1, the version 1.2.3 one in 2003, and the ratio 16:9 a time.
 _DIGITS_NEEDED = {"%Y": r"\d{4}", "%y": r"\d\d", ":%M": r":\d\d"} | dict.fromkeys(
     (".%y", "%y."), r"\d\d\.\d\d\.\d\d"
@@ -82,10 +82,10 @@ def _numbers(text: pl.Series, dtype: pl.DataType) -> pl.Series:
     if numbers.null_count() == text.null_count():
         return numbers
     rest = (numbers.is_null() & text.is_not_null()).arg_true()
-    grouped = rest.filter(text.gather(rest).str.contains(_THOUSANDS))
-    return numbers.scatter(
-        grouped, text.gather(grouped).str.replace_all(r"[^-\d.]", "").cast(dtype, strict=False)
-    )
+    unread = text.gather(rest).str.replace("−", "-", literal=True)
+    ungrouped = unread.str.replace_all(r"[^-\d.]", "")
+    plain = ungrouped.zip_with(unread.str.contains(_THOUSANDS), unread)
+    return numbers.scatter(rest, plain.cast(dtype, strict=False))
 
 
 def looks_like_number(text: pl.Series) -> pl.Series:

@@ -1,5 +1,6 @@
 """CSV files as one table: their columns bound by name, and their text given types."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -21,16 +22,20 @@ from plboost.io.sources.looks import Looks, looks, sample, stacked
 from plboost.io.sources.loose import LooseFiles
 from plboost.io.sources.misfits import parse_or_refuse
 from plboost.io.sources.partitions import parse_folder_values
+from plboost.io.sources.strays import mended, plain_names
 from plboost.io.storage.failures import without_secrets
 from plboost.runtime.arrays import Ints
 from plboost.runtime.progress import log
 
 _TEXT = Spelling(pl.String())
 _MOST_FILES_JOINED = 512
+_PADDED = re.compile(r"0\d+")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class CsvFiles(LooseFiles):
+    has_types = False
+
     form: CsvFormat
     #: Shared by every narrowing of the source, so that each file is fetched and sniffed once.
     texts: dict[str, CsvText] = field(default_factory=dict)
@@ -52,7 +57,13 @@ class CsvFiles(LooseFiles):
 
     def read(self, request: Request) -> pl.LazyFrame:
         known = dict.fromkeys(
-            [*(request.dtypes or ()), *request.filtered, *request.names, *self.form.text_columns]
+            [
+                *(request.dtypes or ()),
+                *request.filtered,
+                *request.names,
+                *request.carried,
+                *self.form.text_columns,
+            ]
         )
         tables: list[_Table] = []
         for rows in self._open():
@@ -86,17 +97,23 @@ class CsvFiles(LooseFiles):
         for file in totals:
             log.info("Leaving out the row of totals in %s", without_secrets(self.files[file]))
         left_out = np.array(list(totals.values()), np.int64)
-        return Stream(partial(_typed_batches, parts, spellings, left_out), schema, self.files).lazy()
+        texts = [name for name, spelling in spellings.items() if spelling == _TEXT]
+        typed = partial(_typed_batches, parts, spellings, left_out, _known_names(tables, texts, request))
+        return Stream(typed, schema, self.files).lazy()
 
     def _choose(
         self, tables: list["_Table"], names: list[str], request: Request
     ) -> tuple[dict[str, Spelling], dict[int, int]]:
         """Fitting types every column. Scoring types those that it uses, and carries the rest as text."""
-        given = dict.fromkeys(self.form.text_columns, _TEXT.dtype)
-        given |= {name: dtype for name, dtype in (request.dtypes_of(names) or {}).items() if dtype != pl.Null}
-        typed = {
-            name for name in names if request.dtypes is None or name in given or name in request.filtered
+        used = {*request.filtered, *request.names}
+        given = {
+            name: dtype
+            for name, dtype in request.carried.items()
+            if name not in used and (dtype.is_numeric() or dtype.is_temporal() or dtype == pl.Boolean)
         }
+        given |= dict.fromkeys(self.form.text_columns, _TEXT.dtype)
+        given |= {name: dtype for name, dtype in (request.dtypes_of(names) or {}).items() if dtype != pl.Null}
+        typed = {name for name in names if request.dtypes is None or name in given or name in used}
         unnamed = {name for table in tables for raw, name in table.pairs() if not raw.strip()}
         samples = sample(
             (batch for table in tables for batch, _ in table.batches(names)),
@@ -105,6 +122,12 @@ class CsvFiles(LooseFiles):
         )
         # Separators at the ends of lines make no column.
         names = [name for name in names if name in samples or name in given or name not in unnamed]
+        if request.dtypes is not None:  # As a label or a key, 007 must not become 7.
+            typed -= {
+                name
+                for name in used.difference(given, request.filtered)
+                if any(map(_PADDED.fullmatch, samples.get(name, ())))
+            }
         found = looks(samples, self.form.date_format)
         columns = {name: found.get(name, Looks(pl.String())) for name in names}
         columns |= {name: Looks(given[name], columns[name].layouts) for name in names if name in given}
@@ -130,6 +153,14 @@ class CsvFiles(LooseFiles):
             if columns[name].dtype.is_float()
         }
         return {name: spellings[name] if name in typed else _TEXT for name in names}, numbers.totals_rows()
+
+
+def _known_names(tables: list["_Table"], texts: list[str], request: Request) -> dict[str, pl.Series]:
+    if request.dtypes is not None:
+        known = request.categories
+        return {name: pl.Series(known[name], dtype=pl.String) for name in texts if name in known}
+    first = next((batch for table in tables if texts for batch, _ in table.batches(texts)), None)
+    return {} if first is None else plain_names(first, texts)
 
 
 def _bound_names(rows: CsvRows, known: Collection[str]) -> list[str]:
@@ -178,7 +209,11 @@ class _Part:
 
 
 def _typed_batches(
-    parts: list[_Part], spellings: Mapping[str, Spelling], left_out: Ints, names: list[str]
+    parts: list[_Part],
+    spellings: Mapping[str, Spelling],
+    left_out: Ints,
+    known: Mapping[str, pl.Series],
+    names: list[str],
 ) -> Iterator[pl.DataFrame]:
     start = 0
     for part in parts:
@@ -194,7 +229,7 @@ def _typed_batches(
                 batch, files = batch.filter(is_kept), files[is_kept]
             if batch.is_empty():
                 continue
-            columns, location = batch.to_dict(), partial(part.table.location, files)
+            columns, location = batch.to_dict() | mended(batch, known), partial(part.table.location, files)
             for name in spaced.intersection(names):
                 text = columns[name].alias("").str.strip_chars_start()
                 columns[name] = text.set(text == "", None)

@@ -13,7 +13,6 @@ from typing import Any
 from urllib.parse import unquote
 
 import polars as pl
-from polars.io.delta._utils import _extract_table_statistics_from_delta_add_actions
 
 from plboost.data.schema import column
 from plboost.errors import PlboostError, import_extra
@@ -70,6 +69,8 @@ class DeltaVersion(Dataset):
 
     def _statistics(self, filtered: frozenset[str]) -> pl.DataFrame | None:
         """They let Polars skip files that it has not opened."""
+        from polars.io.delta._utils import _extract_table_statistics_from_delta_add_actions
+
         names = [name for name in self.schema if name in filtered and name not in self.keys]
         if not names or self.stored != self.schema:
             return None

@@ -51,4 +51,4 @@ def _advice(cell: str, spelling: Spelling) -> str:
         if spelling.decimal_comma:
             return f"If the point is a decimal mark, add --no-decimal-comma (decimal_comma=False). {as_text}"
         return f"If the comma is a decimal mark, add --decimal-comma (decimal_comma=True). {as_text}"
-    return f"Save the numbers without units or brackets. {as_text}"
+    return f"Save plain numbers such as -1234.5, without units or brackets. {as_text}"

@@ -1,7 +1,7 @@
 """Decide what kind of data an argument names, and pin it."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, Literal, get_args
@@ -75,10 +75,12 @@ def open_source(
     dtypes: Dtypes = None,
     names: Iterable[object] = (),
     numbers: Iterable[object] = (),
+    categories: Mapping[str, Sequence[str]] | None = None,
 ) -> Source:
     """Pin `data`. `dtypes` is None for fitting, and otherwise the types of the columns that a model needs.
 
-    A CSV header may spell those columns, and any others in `names`, in another letter case.
+    A CSV file gives types to those columns and to any others in `names`, which its header may spell in another
+    letter case, and its cells may stray from the model's `categories` by padding.
     Those in `numbers` keep their stored numbers, even if pandas made categories of them.
     """
     refuse_if_forked()
@@ -86,7 +88,7 @@ def open_source(
     named, kept = _texts([*source.names, *names]), _texts([*source.numbers, *numbers])
     if (named, kept) != (source.names, source.numbers):
         source = replace(source, names=named, numbers=kept)
-    return source if dtypes is None else replace(source, dtypes=dict(dtypes))
+    return source if dtypes is None else replace(source, dtypes=dict(dtypes), categories=categories or {})
 
 
 def _texts(options: Iterable[object]) -> tuple[str, ...]:

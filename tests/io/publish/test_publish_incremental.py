@@ -61,6 +61,13 @@ def test_other_days_are_not_read(days, how):
 
 
 @MANY_FILES
+def test_a_csv_feed_takes_the_types_of_the_rows_that_stay(days, tmp_path):
+    LATE.rename({"id": "ID"}).write_csv(feed := tmp_path / "feed.csv", date_format="%d %b %Y")
+    days.score(feed, mode="overwrite_partitions")
+    days.assert_holds(EARLIER, LATE)
+
+
+@MANY_FILES
 def test_null_and_oddly_spelt_partitions_are_replaced_one_by_one(target):
     regions = [None, "007", "7", "a=b/c", "%2F", "/", "é *?", "it's", "null", "Zürich", "a\\b", "a+b", "a b"]
     rows = claims(len(regions)).with_columns(region=pl.Series(regions))

@@ -65,8 +65,9 @@ def running():
 
 @pytest.fixture
 def server(running, monkeypatch):
-    """With an empty bucket, and standing in for the metadata services, where a failed search would end."""
+    """With an empty bucket. A step that lost its options would still come here, and show itself."""
     for name in (
+        "AWS_ENDPOINT_URL",
         "AWS_METADATA_ENDPOINT",
         "AWS_EC2_METADATA_SERVICE_ENDPOINT",
         "AZURE_MSI_ENDPOINT",
@@ -108,23 +109,28 @@ def test_every_option_that_polars_takes_is_taken(server):
         pb.scan(f"{server.url}/in", storage_options=options | {"max_retries": "often"})
 
 
-@pytest.mark.parametrize("profile", ["default", "nightly"])
-def test_a_profile_serves_every_step(server, tmp_path, monkeypatch, profile):
+def test_a_profile_serves_every_step(server, tmp_path, monkeypatch):
     (tmp_path / "config").write_text(
-        f"[{'default' if profile == 'default' else f'profile {profile}'}]\nregion = us-east-1\n"
-        f"endpoint_url = {server.endpoint}\naws_access_key_id = dummy-{profile}\naws_secret_access_key = dummy-secret\n"
+        f"[profile nightly]\nregion = us-east-1\nendpoint_url = {server.endpoint}\n"
+        "aws_access_key_id = dummy-nightly\naws_secret_access_key = dummy-secret\n"
     )
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
-    # So that a step which missed the profile would still come here, and show itself.
-    monkeypatch.setenv("AWS_ENDPOINT_URL", server.endpoint)
-    if profile == "default":
-        monkeypatch.delenv("AWS_ACCESS_KEY_ID")
-        monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
-    options = None if profile == "default" else {"aws_profile": profile}
+    options = {"aws_profile": "nightly"}
     run_a_job(server, options)
-    assert server.signers() == {f"dummy-{profile}"}
-    if options:
-        assert iceberg_properties(options)["s3.access-key-id"] == "dummy-nightly"
+    assert server.signers() == {"dummy-nightly"}
+    assert iceberg_properties(options)["s3.access-key-id"] == "dummy-nightly"
+
+
+def test_the_login_that_polars_would_use_serves_every_step(server):
+    def provider():
+        return {"aws_access_key_id": "dummy-polars", "aws_secret_access_key": "dummy-secret"}, None
+
+    pl.Config.set_default_credential_provider(provider)
+    try:
+        run_a_job(server, {"aws_endpoint_url": server.endpoint})
+    finally:
+        pl.Config.set_default_credential_provider("auto")
+    assert server.signers() == {"dummy-polars"}
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.csv", "a.feather", "int96.parquet"])

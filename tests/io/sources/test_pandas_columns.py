@@ -110,12 +110,13 @@ def test_files_that_polars_cannot_read_join_the_others_in_a_folder(tmp_path):
 @pytest.mark.parametrize("form", [*FORMS, "csv"])
 @pytest.mark.parametrize("levels", [1, 2])
 def test_a_saved_row_index_is_no_feature_and_can_be_scored(saved, tmp_path, form, levels):
-    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 4)), columns=list("abcy"))
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 4)), columns=["column_0", *"bcy"])
     frame = frame.sort_values("y", ignore_index=True).sample(frac=0.8, random_state=0)
     frame.index = pd.MultiIndex.from_arrays([frame.index] * levels) if levels > 1 else frame.index
     model = pb.fit(saved(frame, form), "y", n_estimators=2)
-    assert model.features == ["a", "b", "c"]
+    assert model.features == ["column_0", "b", "c"]
     assert model.score(saved(frame, form), tmp_path / "out.parquet").rows == 480
+    assert ("" in pl.read_parquet(tmp_path / "out.parquet")) == (form == "csv")
     assert pl.read_parquet(tmp_path / "out.parquet").width == 5 + levels * (form != "frame")
 
 
@@ -137,9 +138,8 @@ def test_a_column_with_an_empty_name_passes_through(saved, tmp_path, form):
     if form == "csv":
         frame.to_csv(data, index=False)
     model.score(data, tmp_path / "out.parquet")
-    assert pl.read_parquet(tmp_path / "out.parquet").drop("prediction").to_dict(
-        as_series=False
-    ) == frame.to_dict("list")
+    written = pl.read_parquet(tmp_path / "out.parquet").drop("prediction").cast({"x": pl.Float64})
+    assert written.to_dict(as_series=False) == frame.to_dict("list")
 
 
 def test_plain_pandas_columns_convert_as_in_polars():

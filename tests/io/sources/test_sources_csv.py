@@ -134,6 +134,9 @@ def test_an_ambiguous_file_names_the_option_that_then_works(
         ("x;y\n1.200;1\n950;0,5\n", [1200, 950]),
         ("x;y\n" + "1,5;2,5\n" * 2, [1.5, 1.5]),
         (one_column("1.5", *["<NA>"] * 4, "NULL", "\\N", "NA", "#N/A", "None"), [1.5, *[None] * 9]),
+        (one_column("−1.5", '"−1,200.5"'), [-1.5, -1200.5]),
+        (one_column("St Ives", " St\u00a0Ives ", "Köln", "Ko\u0308ln"), ["St Ives"] * 2 + ["Köln"] * 2),
+        (one_column("A  ", "ABC", "A  "), ["A  ", "ABC", "A  "]),
         (one_column("NA", "EU"), ["NA", "EU"]),
         (one_column("TRUE", "NA", "false"), [True, None, False]),
         (one_column("08:30", "17:05:01", "9:15 PM", "NA"), [time(8, 30), time(17, 5, 1), time(21, 15), None]),
@@ -228,6 +231,20 @@ def test_a_model_that_learned_padded_names_and_values_still_gets_them(read):
         "n": "1",
         " town": " Graz",
     }
+
+
+def test_a_cell_that_strays_from_a_models_name_is_that_name(tmp_path):
+    (tmp_path / "a.csv").write_text(one_column("Ko\u0308ln", "Graz ", "Linz ", "Wien "), encoding="utf-8")
+    source = open_source(
+        tmp_path, dtypes={"x": pl.String()}, categories={"x": ["Köln", "Graz", "Linz", "Linz "]}
+    )
+    assert source.frame.collect()["x"].to_list() == ["Köln", "Graz", "Linz ", "Wien "]
+
+
+def test_scoring_types_the_columns_that_the_caller_names_and_keeps_their_zeros(tmp_path):
+    (tmp_path / "a.csv").write_text("x,Age,zip,price\n1,30,007,1.50\n2,4,120,2.00\n")
+    source = open_source(tmp_path, dtypes={"x": pl.Int64()}, names=["age", "zip"])
+    assert source.frame.collect().row(0, named=True) == {"x": 1, "age": 30, "zip": "007", "price": "1.50"}
 
 
 def test_a_wide_file_keeps_each_column_in_its_place(read):
