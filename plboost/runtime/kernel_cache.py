@@ -1,7 +1,7 @@
 """Where compiled kernels are kept between processes.
 
 Numba's own store ignores a folder that it cannot write to, runs whatever a damaged file holds, and misses a change
-to a subkernel in another module. So Numba says what to keep, and this module keeps it.
+to a subkernel or a constant in another module. So Numba says what to keep, and this module keeps it.
 """
 
 import hashlib
@@ -10,7 +10,8 @@ import sys
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
+from numbers import Number
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -20,11 +21,17 @@ from numba.core import caching, serialize
 _CHECKSUM_BYTES = 32
 
 
-def _source_files(function: Callable[..., Any]) -> set[str]:
-    """The files of a kernel and of all the subkernels below it."""
-    used = (getattr(function.__globals__.get(name), "py_func", None) for name in function.__code__.co_names)
-    below = (each for each in used if each is not None and each is not function)
-    return {function.__code__.co_filename}.union(*map(_source_files, below))
+@cache
+def _source_digest(function: Callable[..., Any]) -> bytes:
+    """Of a kernel's file, the numbers that it imports, and the same for each subkernel and intrinsic below it."""
+    digest = hashlib.sha256(Path(function.__code__.co_filename).read_bytes())
+    for used in map(function.__globals__.get, function.__code__.co_names):
+        below = getattr(used, "py_func", None) or getattr(used, "_defn", function)
+        if below is not function:
+            digest.update(_source_digest(below))
+        elif isinstance(used, Number):
+            digest.update(repr(used).encode())
+    return digest.digest()
 
 
 class _Files:
@@ -49,8 +56,7 @@ class _Files:
 
     def _checksum(self, code: bytes) -> bytes:
         """Also of what made the code, so that a stale file counts as a damaged one."""
-        sources = [Path(file).read_bytes() for file in sorted(_source_files(self._function))]
-        return hashlib.sha256(b"".join([numba.__version__.encode(), *sources, code])).digest()
+        return hashlib.sha256(numba.__version__.encode() + _source_digest(self._function) + code).digest()
 
     def load(self, key: object) -> Any:
         for folder in self._folders:
@@ -93,3 +99,7 @@ class KernelCache(caching.FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file = _Files(function)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import all of its compiler, which takes longer than a small job."""
+        return self._load_overload(signature, context)

@@ -73,6 +73,6 @@ class Booster:
         """The model as it stood after this many rounds."""
         wanted, kept = np.full(len(self.starts), n_trees), []
         for ensemble in self.ensembles:
-            kept.append(ensemble.first(int(wanted[ensemble.output])))
+            kept.append(ensemble.first(int(wanted[ensemble.output])).without_unused_names())
             wanted[ensemble.outputs] -= len(kept[-1])
         return replace(self, ensembles=tuple(kept))

@@ -208,3 +208,13 @@ class Ensemble:
                     tuple(old.edges[at - 1] for at in used.tolist() if at < old.count)
                 )
         return replace(self, bins=tuple(bins), nodes=self.nodes._replace(cut=cut))
+
+    def without_unused_names(self) -> "Ensemble":
+        """The same trees. A model is made to be shared, so it names no category of a feature that they ignore."""
+        used = set(self.used_features)
+        bins = tuple(
+            CategoryBins((), ()) if isinstance(each, CategoryBins) and feature not in used else each
+            for feature, each in enumerate(self.bins)
+        )
+        sets = np.ascontiguousarray(self.nodes.right_sets[:, : set_bytes(bins)])
+        return replace(self, bins=bins, nodes=self.nodes._replace(right_sets=sets))

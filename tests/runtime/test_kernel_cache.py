@@ -15,11 +15,12 @@ def step(x):
 """
 OUTER = """
 from cached_inner import step
+from cached_number import START
 from plboost.runtime.kernels import kernel
 
 @kernel
 def twice(x):
-    return step(step(x))
+    return step(step(x + START))
 """
 
 
@@ -28,6 +29,7 @@ def load(tmp_path, monkeypatch):
     """Import the kernel afresh, as a new process would. Gives its result and whether it came from a file."""
     (tmp_path / "cached_inner.py").write_text(INNER.format(1))
     (tmp_path / "cached_outer.py").write_text(OUTER)
+    (tmp_path / "cached_number.py").write_text("START = 0")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
@@ -37,7 +39,7 @@ def load(tmp_path, monkeypatch):
     def afresh():
         twice = importlib.import_module("cached_outer").twice
         result = twice(0)
-        del sys.modules["cached_outer"], sys.modules["cached_inner"]
+        del sys.modules["cached_outer"], sys.modules["cached_inner"], sys.modules["cached_number"]
         return result, bool(twice.stats.cache_hits)
 
     assert [afresh(), afresh()] == [(2, False), (2, True)]
@@ -63,6 +65,11 @@ def test_a_damaged_file_is_replaced(load, tmp_path, damage):
 def test_a_changed_subkernel_in_another_module_is_noticed(load, tmp_path):
     (tmp_path / "cached_inner.py").write_text(INNER.format(10))
     assert [load(), load()] == [(20, False), (20, True)]
+
+
+def test_a_changed_number_in_another_module_is_noticed(load, tmp_path):
+    (tmp_path / "cached_number.py").write_text("START = 100")
+    assert [load(), load()] == [(102, False), (102, True)]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the user's cache folder as Linux does")

@@ -1,12 +1,16 @@
 import contextlib
 import json
+import pickle
+import re
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mutations import mutate
+from sklearn.base import clone
 from textbook import ALL_LOSSES, fit_textbook, mixed_table, saved
 
 import plboost as pb
@@ -36,16 +40,59 @@ def test_a_reloaded_model_is_the_same(loss, tmp_path):
     assert (copy.loss, copy.options, repr(copy)) == (loss, model.options, repr(model))
 
 
+def released_pickles():
+    return pickle.loads((RELEASED / "version1.pickle").read_bytes())
+
+
 @pytest.mark.parametrize("name", ["huber", "quantiles", "poisson"])
-def test_version_1_files_still_open(name):
-    rows = pl.read_parquet(RELEASED / "version1.parquet")
-    model = pb.load(RELEASED / f"version1_{name}.json")
+@pytest.mark.parametrize("pickled", [False, True], ids=["file", "pickle"])
+def test_version_1_models_open_whole(name, pickled, tmp_path):
+    rows, file = pl.read_parquet(RELEASED / "version1.parquet"), RELEASED / f"version1_{name}.json"
+    model, document = released_pickles()[name] if pickled else pb.load(file), json.loads(file.read_text())
     found, expected = (
         values.struct.unnest() if name == "quantiles" else values
         for values in (model.predict(rows), rows[name])
     )
     assert found.to_numpy() == pytest.approx(expected.to_numpy(), rel=1e-14)
+    assert model.fingerprint == document["fingerprint"]
+    assert saved(pickle.loads(pickle.dumps(model)), tmp_path) == document | {"version": 2}
     assert model.history.height > 0
+    assert model.score(rows, tmp_path / "scores.parquet").rows == rows.height
+    assert pb.fit(rows, model.target, init=model, n_estimators=2).n_trees == model.n_trees + 2
+
+
+def test_version_1_estimators_predict_and_fit_again():
+    rows, expected = (pl.read_parquet(RELEASED / f"version1{end}.parquet") for end in ("", "_estimators"))
+    x, estimators = rows.select("carrier", "distance"), released_pickles()
+    regressor, classifier = estimators["regressor"], estimators["classifier"]
+    assert regressor.predict(x) == pytest.approx(expected["regressor"].to_numpy(), rel=1e-14)
+    assert classifier.predict_proba(x)[:, 1] == pytest.approx(expected["probability"].to_numpy(), rel=1e-14)
+    assert classifier.predict(x).tolist() == expected["classifier"].to_list()
+    assert clone(regressor).fit(x, rows["arr_delay"]).model_.loss == pb.Huber(0.8)
+    assert classifier.fit(x, expected["classifier"]).model_.n_trees == 5
+
+
+def test_a_pickle_names_no_class_behind_the_model():
+    content = pickle.dumps(fit_textbook(TABLE, n_estimators=2))
+    assert re.findall(rb"plboost\.[\w.]+|polars", content) == [b"plboost.model"]
+
+
+def test_a_file_holds_no_name_that_no_split_reads(tmp_path):
+    """Not of the column itself, of a pair that it is in, or of its profile, and not after truncation."""
+    rng = np.random.default_rng(0)
+    x, who = rng.integers(0, 2, 3000), rng.integers(0, 30, 3000)
+    rows = pl.DataFrame({"x": x, "mail": [f"user{each}@example.org" for each in who], "kind": "a"})
+    rows = rows.with_columns(y=100.0 * (x > 0) + who % 2)
+    options = {
+        "max_depth": 1,
+        "learning_rate": 1.0,
+        "max_features": 1.0,
+        "derived": [["pair", "mail", "kind"]],
+    }
+    short, long = (pb.fit(rows, "y", n_estimators=trees, **options) for trees in (1, 20))
+    assert "example.org" in json.dumps(saved(long, tmp_path))
+    for model in (short, long.truncate(1)):
+        assert "example.org" not in json.dumps(saved(model, tmp_path))
 
 
 def test_layout_does_not_matter(content, tmp_path):
