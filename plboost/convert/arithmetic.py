@@ -9,7 +9,15 @@ import numpy as np
 import polars as pl
 
 from plboost.convert.formula import Operand, Operator, T, add_in_halves
-from plboost.data.derived import CALENDAR, NO_CATEGORY, PAIR_SEPARATOR, Derived, Recipe
+from plboost.data.derived import (
+    CALENDAR,
+    CALENDAR_SPAN,
+    NO_CATEGORY,
+    PAIR_SEPARATOR,
+    PAIRED_NUMBERS_BELOW,
+    Derived,
+    Recipe,
+)
 from plboost.data.trend import Trend
 from plboost.losses.links import LOG, LOGIT, SOFTMAX
 from plboost.losses.outputs import Classes, Output, Outputs, Quantiles
@@ -90,6 +98,10 @@ class Arithmetic(ABC, Generic[T]):
         """One text after another. It matches no category if either is missing."""
 
     @abstractmethod
+    def digits(self, whole: T) -> T:
+        """The text of a float that is a whole number, or is missing."""
+
+    @abstractmethod
     def steps(self, values: T, bounds: Array, heights: Array) -> T:
         """heights[n], where n of the rising bounds are at or below the value. Any height for a missing one."""
 
@@ -132,7 +144,8 @@ class Arithmetic(ABC, Generic[T]):
                 left, _OPERATORS[recipe], self._outside(right, 0, 0) if recipe == "ratio" else right
             )
         if recipe == "pair":
-            return self.join(self.join(first.values, self.string(PAIR_SEPARATOR)), sources[1].values)
+            left, right = map(self._text_in_pair, sources)
+            return self.join(self.join(left, self.string(PAIR_SEPARATOR)), right)
         if recipe == "masked":
             return self._outside(self.as_float(first), *derived.band)
         if recipe == "filled":
@@ -140,12 +153,24 @@ class Arithmetic(ABC, Generic[T]):
         assert recipe == "part", recipe
         return self.part(derived, first.values)
 
+    def _text_in_pair(self, operand: Operand[T]) -> T:
+        if not operand.feature.is_numeric:
+            return operand.values
+        number = self._inside(self.as_float(operand), -PAIRED_NUMBERS_BELOW, PAIRED_NUMBERS_BELOW)
+        return self.digits(self.choose(self.less(self.floor(number), number), self.number(np.nan), number))
+
+    def _inside(self, values: T, low: float, high: float) -> T:
+        """Missing unless strictly between the two."""
+        values, missing = self.share(values), self.number(np.nan)
+        below = self.choose(self.less(values, self.number(float(high))), values, missing)
+        return self.share(self.choose(self.less(self.number(float(low)), values), below, missing))
+
     def _outside(self, values: T, low: float, high: float) -> T:
         above = self.choose(self.less(self.number(float(high)), values), values, self.number(np.nan))
         return self.choose(self.less(values, self.number(float(low))), values, above)
 
     def _calendar(self, recipe: Recipe, instants: Operand[T]) -> T:
-        clock = self.share(self.milliseconds(instants))
+        clock = self._inside(self.milliseconds(instants), CALENDAR_SPAN[0] - 1, CALENDAR_SPAN[1] + 1)
         if (zone := instants.feature.time_zone) not in (None, "UTC"):
             clock = self.share(self.apply(clock, "+", self.steps(clock, *clock_changes(zone))))
         if recipe == "time_of_day":

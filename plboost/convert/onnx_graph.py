@@ -125,6 +125,10 @@ class Graph(Arithmetic[Tensor]):
     def join(self, left: Tensor, right: Tensor) -> Tensor:
         return self.node("StringConcat", left, right)
 
+    def digits(self, whole: Tensor) -> Tensor:
+        text = self.cast(self.cast(self.or_else(whole, self.number(0.0)), INT64), STRING)
+        return self.choose(self.is_missing(whole), self.string(MISSING_TEXT), text)
+
     def rank(self, values: Tensor, bounds: Array) -> Tensor:
         """How many of the rising bounds are below each value, by a binary search."""
         is_float, bits = values.type == DOUBLE, max(len(bounds).bit_length(), 1)

@@ -163,6 +163,9 @@ class Sql(Branches[str], Arithmetic[str]):
     def join(self, left: str, right: str) -> str:
         return f"({left} || {right})"
 
+    def digits(self, whole: str) -> str:
+        return f"CAST(CAST({whole} AS BIGINT) AS {self.text})"
+
     def steps(self, values: str, bounds: Array, heights: Array) -> str:
         if not len(bounds):
             return str(heights[0])

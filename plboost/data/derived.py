@@ -2,18 +2,21 @@
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import polars as pl
 
-from plboost.data.schema import Feature, column
+from plboost.data.schema import Feature, column, feature_type
+from plboost.errors import PlboostError
 
 Recipe = Literal[
     "time_of_day", "weekday", "day", "month", "day_of_year", "part", "pair", "sum", "difference", "product",
     "ratio", "masked", "filled",
 ]  # fmt: skip
 
+#: Milliseconds since 1970. Beyond the years 1 to 9999, as for SQL's 'infinity', calendar parts are missing.
+CALENDAR_SPAN = -62_135_596_800_000, 253_402_300_799_999
 #: Of a timestamp on the clock of the zone that it was trained in. Seconds count from 0, and the rest from 1.
 CALENDAR: dict[Recipe, Callable[[pl.Expr], pl.Expr]] = {
     "time_of_day": lambda at: (at.dt.time().to_physical() // 10**9).cast(pl.Int32),
@@ -31,8 +34,12 @@ ARITHMETIC: dict[Recipe, Callable[[pl.Expr, pl.Expr], pl.Expr]] = {
 }
 #: A pair is two categories' texts with this between them, and is missing if either is.
 PAIR_SEPARATOR = "\x1f"
+#: A number's text in a pair is its digits, whatever its dtype. It has none unless it is whole and below this.
+PAIRED_NUMBERS_BELOW = 2.0**53
 #: What a "filled" category has in place of null, so that a split can tell null from a name that it never saw.
 NO_CATEGORY = "\x1f"
+
+_SAME_SHAPE = "Give it the shape that it had in training"
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,7 @@ class Derived:
         if self.recipe in ARITHMETIC:
             return ARITHMETIC[self.recipe](*(numbers.cast(pl.Float64) for numbers in values))
         if self.recipe == "pair":
-            return pl.concat_str([text.cast(pl.String) for text in values], separator=PAIR_SEPARATOR)
+            return pl.concat_str(map(text_in_pair, sources, values), separator=PAIR_SEPARATOR)
         if self.recipe == "masked":
             number = values[0].cast(pl.Float64)
             return pl.when(~number.is_between(self.band[0], self.band[1])).then(number)
@@ -66,9 +73,51 @@ class Derived:
         return part
 
 
+def text_in_pair(feature: Feature, values: pl.Expr) -> pl.Expr:
+    if not feature.is_numeric:
+        return values.cast(pl.String)
+    number = values.cast(pl.Float64)
+    is_whole = (number == number.floor()) & (number.abs() < PAIRED_NUMBERS_BELOW)
+    return pl.when(is_whole).then(number).cast(pl.Int64).cast(pl.String)
+
+
 def _on_clock_of(feature: Feature, instants: pl.Expr) -> pl.Expr:
     """A date is its midnight, and no zone means UTC, as for a split on the column itself."""
-    return instants.cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(feature.time_zone or "UTC")
+    since = instants.cast(pl.Datetime("ms", "UTC")).to_physical()
+    known = pl.when(since.is_between(*CALENDAR_SPAN)).then(since).cast(pl.Datetime("ms"))
+    if feature.time_zone in (None, "UTC"):
+        return known
+    return known.dt.convert_time_zone(feature.time_zone).dt.replace_time_zone(None)  # once for all the parts
+
+
+def require_parts(derived: Sequence[Derived], schema: Mapping[str, pl.DataType]) -> None:
+    """Refuse a Struct or Array column that lacks a part, or an Array of another width than in training."""
+    parts = [each for each in derived if each.recipe == "part"]
+    reached = {(*part.sources, *part.path[: at + 1]) for part in parts for at in range(len(part.path))}
+    for part in parts:
+        (name,), whole = part.sources, schema[part.sources[0]]
+        feature_type(part.feature.name, dtype_of_part(part, whole))
+        for depth in range(len(part.path)):
+            above = dtype_of_part(replace(part, path=part.path[:depth]), whole)
+            if isinstance(above, pl.Array) and (name, *part.path[:depth], above.size - 1) not in reached:
+                raise PlboostError(
+                    f"Column {name!r} has dtype {whole}, which is wider than in training. {_SAME_SHAPE}."
+                )
+
+
+def dtype_of_part(part: Derived, whole: pl.DataType) -> pl.DataType:
+    dtype = whole
+    for step in part.path:
+        if isinstance(dtype, pl.Struct) and step in (known := dtype.to_schema()):
+            dtype = known[step]  # type: ignore[assignment, index]
+        elif isinstance(dtype, pl.Array) and isinstance(step, int) and step < dtype.size:
+            dtype = dtype.inner  # type: ignore[assignment]
+        elif dtype != pl.Null:
+            fix = "Cast the List to an Array" if dtype == pl.List else _SAME_SHAPE
+            raise PlboostError(
+                f"Column {part.sources[0]!r} has dtype {whole}, which lacks the part {part.feature.name!r}. {fix}."
+            )
+    return dtype
 
 
 def inputs_of(features: Sequence[Feature], derived: Iterable[Derived]) -> tuple[Feature, ...]:

@@ -27,8 +27,10 @@ def _logistic(raw: pl.Expr) -> pl.Expr:
 
 
 def _softmax(raw: pl.Expr) -> pl.Expr:
-    odds = (raw - raw.arr.max()).arr.eval(pl.element().exp())
-    return odds / odds.arr.sum()
+    # As a struct's field, each step is computed once, though the next reads it twice.
+    row = pl.field("row")
+    odds = pl.struct(row=raw).struct.with_fields((row - row.arr.max()).arr.eval(pl.element().exp()))
+    return odds.struct.with_fields(row / row.arr.sum()).struct.field("row")
 
 
 IDENTITY, LOG = Link("identity", _same), Link("log", _exp)

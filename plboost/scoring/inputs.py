@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping
 
 import polars as pl
 
-from plboost.data.derived import Derived
+from plboost.data.derived import Derived, dtype_of_part, require_parts
 from plboost.data.schema import Feature, feature_type, require_columns
-from plboost.errors import PlboostError
 from plboost.scoring.selecting import select
 from plboost.trees.booster import Booster
 
@@ -35,9 +34,7 @@ class Inputs:
         for feature in self._booster.features:
             if feature.type != "nested":
                 feature_type(feature.name, schema[feature.name])
-        for derived in self._booster.derived:
-            if derived.recipe == "part":
-                feature_type(derived.feature.name, _dtype_of_part(derived, schema[derived.sources[0]]))
+        require_parts(self._booster.derived, schema)
 
     def added_to(self, frame: pl.DataFrame) -> pl.DataFrame:
         for stage in self.stages:
@@ -46,7 +43,7 @@ class Inputs:
             sources = {name: _conformed(self._by_name[name], frame) for name in names}
             recipes = [
                 position[derived.sources[0]].is_null().pipe(pl.when).then(None)
-                if derived.path and _dtype_of_part(derived, sources[derived.sources[0]].dtype) == pl.Null
+                if derived.path and dtype_of_part(derived, sources[derived.sources[0]].dtype) == pl.Null
                 else derived.expression(
                     [self._by_name[name] for name in derived.sources],
                     [position[name] for name in derived.sources],
@@ -61,22 +58,3 @@ class Inputs:
 def _conformed(feature: Feature, frame: pl.DataFrame) -> pl.Series:
     values = frame.get_column(feature.name)
     return values if feature.type == "nested" else feature.conform(values)
-
-
-def _dtype_of_part(part: Derived, whole: pl.DataType) -> pl.DataType:
-    dtype = whole
-    for step in part.path:
-        if isinstance(dtype, pl.Struct) and step in (known := dtype.to_schema()):
-            dtype = known[step]  # type: ignore[assignment, index]
-        elif isinstance(dtype, pl.Array) and isinstance(step, int) and step < dtype.size:
-            dtype = dtype.inner  # type: ignore[assignment]
-        elif dtype != pl.Null:
-            fix = (
-                "Cast the List to an Array"
-                if dtype == pl.List
-                else "Give it the shape that it had in training"
-            )
-            raise PlboostError(
-                f"Column {part.sources[0]!r} has dtype {whole}, which lacks the part {part.feature.name!r}. {fix}."
-            )
-    return dtype

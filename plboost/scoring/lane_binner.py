@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from plboost.data.bins import MISSING_BIN, CategoryBins, OrderedBins
-from plboost.data.derived import PAIR_SEPARATOR
+from plboost.data.derived import PAIR_SEPARATOR, text_in_pair
 from plboost.runtime.arrays import Array, Bytes
 from plboost.scoring.lanes import Lane
 from plboost.scoring.selecting import select
@@ -121,6 +121,9 @@ class LaneBinner:
             for index in self.reads
         }
         writers = [(row, bins.binner(values[index], compiled=compiled)) for row, index, bins in self.ordered]
+        numbers = [index for index in self._texts if self.inputs[index].is_numeric]
+        digits = [text_in_pair(self.inputs[index], pl.nth(at)) for at, index in enumerate(numbers)]
+        values.update(zip(numbers, select([values[index] for index in numbers], digits), strict=True))
         texts = [index for index in self._texts if values[index].dtype == pl.String]
         casts = [
             pl.nth(at).cast(self.vocabularies[index].bins.enum, strict=False)

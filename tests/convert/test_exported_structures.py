@@ -40,6 +40,7 @@ ROWS = pl.DataFrame(
     [
         column("a", [-2.5, -1.0, 0.0, 0.5, 3.0, math.inf, math.nan, None]),
         column("b", [-3, 0, 1, 2, 7, None]),
+        column("flag", [True, False, None]),
         column("kind", ["x", "it's", "", "é", None]),
         column("code", ["7", "-1", "0", "12000000", "3", None]),
         column("store", [*(f"store number {number}" for number in range(90)), "o'\\", None]),
@@ -74,6 +75,9 @@ DERIVED = (
     Derived(Feature("filled", "category"), "filled", ("code",)),
     Derived(Feature("kind and code", "category"), "pair", ("kind", "code")),
     Derived(Feature("store and zip", "category"), "pair", ("store", "home.zip")),
+    Derived(Feature("b and kind", "category"), "pair", ("b", "kind")),
+    Derived(Feature("a and weekday", "category"), "pair", ("a", "day: weekday")),
+    Derived(Feature("flag and b", "category"), "pair", ("flag", "b")),
 )
 INPUTS = inputs_of(FEATURES, DERIVED)
 VALUES = ROWS.with_columns(**derived_expressions(FEATURES, DERIVED))
@@ -193,6 +197,31 @@ def test_numbers_match_categories_by_their_text(engine, dtype):
     coded, rows = stumps(["code", "filled", "kind and code"]), ROWS.cast({"code": dtype})
     assert coded.predict(rows).equals(coded.predict(ROWS))
     assert_agrees(engine, coded, rows)
+
+
+@pytest.mark.parametrize("engine", [native, in_duckdb])
+def test_a_number_in_a_pair_may_change_its_type(engine):
+    paired = every_edge(["b and kind", "flag and b"])
+    rows = ROWS.cast({"b": pl.Float32, "flag": pl.Int8})
+    assert paired.predict(rows).equals(paired.predict(ROWS))
+    assert_agrees(engine, paired, rows)
+    between = rows.with_columns(pl.col("b") + 0.25)
+    assert paired.predict(between).equals(paired.predict(rows.with_columns(b=None)))
+
+
+@pytest.mark.parametrize("engine", [native, in_onnx, in_duckdb])
+def test_infinite_timestamps_have_no_calendar(engine):
+    calendar = stumps([f"berlin: {recipe}" for recipe in CALENDAR], 4)
+    ends = pl.Series("berlin", [2**63 - 1, 1 - 2**63, 2**62] * 40).cast(ROWS.schema["berlin"])
+    rows = ROWS.with_columns(ends)
+    assert calendar.predict(rows).equals(calendar.predict(ROWS.with_columns(berlin=None)))
+    assert_agrees(engine, calendar, rows)
+
+
+@pytest.mark.parametrize(("width", "message"), [(1, "lacks the part"), (3, "wider than in training")])
+def test_an_array_of_another_width_is_refused(width, message):
+    with pytest.raises(pb.PlboostError, match=message):
+        stumps(["a"]).predict(ROWS.with_columns(embedding=pl.concat_arr(["a"] * width)))
 
 
 @pytest.mark.parametrize("engine", ENGINES)
