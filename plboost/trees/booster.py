@@ -1,12 +1,14 @@
 """All that scoring needs."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from plboost.data.derived import Derived, inputs_of
+from plboost.data.bins import CategoryBins
+from plboost.data.derived import PAIR_SEPARATOR, Derived, inputs_of
 from plboost.data.schema import Feature
 from plboost.data.trend import Trend
 from plboost.losses.links import LINKS
@@ -48,6 +50,20 @@ class Booster:
         """The columns that scoring reads."""
         numbers = {name: pl.Float64() for name in (self.offset, self.exposure) if name is not None}
         return {feature.name: feature.dtype for feature in self.features} | numbers
+
+    @cached_property
+    def categories(self) -> dict[str, tuple[str, ...]]:
+        """Every name that any training run kept of each text column, on its own or in a pair."""
+        names: dict[str, list[str]] = {feature.name: [] for feature in self.inputs}
+        for ensemble in self.ensembles:
+            for listed, bins in zip(names.values(), ensemble.bins, strict=True):
+                listed += bins.categories if isinstance(bins, CategoryBins) else ()
+        for pair in (each for each in reversed(self.derived) if each.recipe == "pair"):
+            halves = [name.split(PAIR_SEPARATOR, 1) for name in names[pair.feature.name]]
+            for source, own in zip(pair.sources, zip(*halves, strict=False), strict=False):
+                names[source] += own
+        texts = (feature.name for feature in self.features if feature.type == "category")
+        return {name: tuple(dict.fromkeys(names[name])) for name in texts}
 
     @property
     def n_trees(self) -> int:
