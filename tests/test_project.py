@@ -65,6 +65,7 @@ def shell(script):
     kept = "\n".join(command for command in commands if not SETUP.search(command))
     ended = subprocess.run(["bash", "-euo", "pipefail", "-c", kept], capture_output=True, text=True)
     assert ended.returncode == 0, f"{kept}\n{ended.stderr}"
+    return ended.stdout
 
 
 @pytest.mark.parametrize(
@@ -96,7 +97,7 @@ def test_the_readme_works_as_typed(clone):
     )
     assert "plboost fit" in commands
     exec(python, {"__name__": "docs"})
-    shell(commands)
+    assert "Scored 12,000 rows to Parquet." in shell(commands)  # by the quickstart
 
 
 def test_nothing_says_to_install_plboost_from_an_index():
@@ -115,15 +116,24 @@ def test_nothing_says_to_install_plboost_from_an_index():
     assert [file.name for file in files if by_name.search(file.read_text(encoding="utf-8"))] == []
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", BLOCK.sub("", page.read_text(encoding="utf-8")), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_in_the_docs_lead_somewhere():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
-        for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / link).exists(), (page, link)
+    broken = []
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
 
 
-def test_quickstart(capsys):
-    runpy.run_path(ROOT / "examples" / "quickstart.py")
-    assert "Scored 12,000 rows" in capsys.readouterr().out
+def test_the_readme_leads_to_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
 
 
 def test_pricing_recovers_the_true_premiums():
