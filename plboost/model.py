@@ -95,21 +95,21 @@ class Model:
 
     @property
     def options(self) -> dict[str, Any]:
-        """The options of its latest fit, those that plboost chose included. Given to `pb.fit`, they repeat it."""
+        """The options of its latest fit, those that plboost chose included. Given to `pb.fit`, they repeat it.
+
+        A model that was continued needs its `init` again, and a loss or metric of your own must be given again.
+        """
         booster, record = self.booster, self.record
         columns = {
             "features": self.features,
             "weight": (record.computed or {}).get(record.weight or "", record.weight),
-        }
-        columns |= {
             "offset": booster.offset,
             "exposure": booster.exposure,
             "group": record.group,
             "time": record.time,
         }
         loss = record.loss["name"] if len(record.loss) == 1 else dict(record.loss)
-        recorded = {name: value for name, value in record.options.items() if name != "calibration_rows"}
-        return columns | {"loss": loss} | deepcopy(recorded)
+        return columns | {"loss": loss} | deepcopy(record.options)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -125,17 +125,25 @@ class Model:
         return history.drop("output").insert_column(0, outputs.labels.gather(history["output"]))
 
     def truncate(self, n_trees: int) -> "Model":
-        """The model as it stood after its first `n_trees` rounds."""
-        booster = self.booster.first(require_whole("n_trees", n_trees, 0, self.n_trees))
-        history = self.record.history.filter(pl.col("round") <= n_trees)
-        return Model(
+        """The model as it stood after its first `n_trees` rounds, and so before any balance or calibration."""
+        if (n_trees := require_whole("n_trees", n_trees, 0, self.n_trees)) == self.n_trees:
+            return self
+        booster, options = self.booster.first(n_trees), self.record.options
+        if isinstance(booster.outputs, Quantiles):
+            booster = replace(booster, outputs=replace(booster.outputs, adjustments=()))
+        counts = options.get("n_estimators")
+        changes = {"balance": False, "calibration": []}
+        return self._revised(
             booster,
-            replace(
-                self.record,
-                history=history,
-                options=self.record.options | {"n_estimators": n_trees},
-                profile=without_predictions(self.record.profile, booster),
-            ),
+            self.record.history.filter(pl.col("round") <= n_trees),
+            n_estimators=[min(each, n_trees) for each in counts] if isinstance(counts, list) else n_trees,
+            **{name: value for name, value in changes.items() if name in options},
+        )
+
+    def _revised(self, booster: Booster, history: pl.DataFrame, **options: Any) -> "Model":
+        record, profile = self.record, without_predictions(self.record.profile, booster)
+        return Model(
+            booster, replace(record, history=history, options=record.options | options, profile=profile)
         )
 
     def expr(
@@ -398,29 +406,24 @@ class Model:
         path: PathLike,
         *,
         keep: str | Sequence[str] = (),
+        other: str | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
         """Write one HTML page to `path` about the model on `data`, which holds the target.
 
         It holds no row of the data, unless `keep` names columns: then it lists the worst rows, with those columns.
+        `other` names a column of other predictions, such as a tariff's, to compare with in a double lift chart.
         """
         for module in ("altair", "vl_convert"):
             import_extra(module, "plot")
         from plboost.explain.report import write_report
 
-        write_report(self.scorer, self.record, data, path, keep, storage_options)
+        write_report(self.scorer, self.record, data, path, keep, storage_options, other)
 
     def calibrate(self, holdout: Any, *, storage_options: StorageOptions = None) -> "Model":
         """A model whose quantiles are moved to their nominal coverage, using rows that it was not trained on."""
-        booster, rows = calibration.calibrate(self.scorer, self.record, holdout, storage_options)
-        return Model(
-            booster,
-            replace(
-                self.record,
-                options=self.record.options | {"calibration_rows": rows},
-                profile=without_predictions(self.record.profile, booster),
-            ),
-        )
+        booster, moves = calibration.calibrate(self.scorer, self.record, holdout, storage_options)
+        return self._revised(booster, self.record.history, calibration=moves)
 
     def save(self, path: PathLike, *, storage_options: StorageOptions = None) -> None:
         """Write one JSON file, atomically."""

@@ -2,10 +2,11 @@
 
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import wraps
 from numbers import Integral
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -21,6 +22,7 @@ from plboost.losses.base import Loss
 from plboost.losses.catalogue import resolve_loss
 from plboost.model import Model
 from plboost.runtime.arrays import Array, Floats
+from plboost.training.checking import refuse_unknown
 from plboost.training.round import Round
 
 import_extra("sklearn", "sklearn")
@@ -40,6 +42,24 @@ if tuple(map(int, re.findall(r"\d+", _installed)[:2])) < (1, 9):
 __all__ = ["PlboostClassifier", "PlboostRegressor"]
 
 _Weights = list[Floats] | None
+_Kind = TypeVar("_Kind", bound=type)
+
+
+def _refuse_unknown(kind: Any, names: Iterable[str]) -> None:
+    refuse_unknown(names, kind._get_param_names(), kind.__name__, {"random_state": "seed random_seed"})
+
+
+def _naming_our_options(kind: _Kind) -> _Kind:
+    """In place of Python's own error for an unknown keyword, which offers nothing."""
+    plain = kind.__init__  # type: ignore[misc]
+
+    @wraps(plain)
+    def checked(self: Any, *positional: Any, **given: Any) -> None:
+        _refuse_unknown(kind, given)
+        plain(self, *positional, **given)
+
+    kind.__init__ = checked  # type: ignore[misc]
+    return kind
 
 
 # A dataclass keeps its defaults on the class, so an estimator pickled before an option existed still has it.
@@ -77,6 +97,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     random_state: int | np.random.RandomState | None = 0
     progress: bool | None = False
     histograms: Literal["numba", "polars"] = "numba"
+
+    def set_params(self, **params: Any) -> Self:
+        _refuse_unknown(type(self), [name.partition("__")[0] for name in params])
+        return super().set_params(**params)  # type: ignore[no-any-return]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -179,6 +203,7 @@ def _weights(given: Any, rows: int) -> Floats:
     return weights
 
 
+@_naming_our_options
 class PlboostRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """A regressor with the options of `pb.fit`, `random_state` being its seed. The fitted `pb.Model` is `model_`.
 
@@ -211,6 +236,7 @@ class PlboostRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return float(r2_score(y, prediction, sample_weight=sample_weight))
 
 
+@_naming_our_options
 @dataclass(kw_only=True, eq=False, repr=False)
 class PlboostClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """A classifier for up to 1,000 classes, with the options of `PlboostRegressor`.

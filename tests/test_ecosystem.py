@@ -77,6 +77,15 @@ def test_rows_pair_by_position_whatever_the_pandas_index(rows):
     assert by_frame.model_.fingerprint == by_array.model_.fingerprint
 
 
+def test_an_option_of_another_library_gets_our_name():
+    with pytest.raises(
+        pb.PlboostError, match=r"PlboostRegressor has no option `num_leaves`.*'max_leaf_nodes'"
+    ):
+        PlboostRegressor(num_leaves=31)
+    with pytest.raises(pb.PlboostError, match="'random_state'"):
+        PlboostClassifier().set_params(seed=1)
+
+
 def test_columns_in_another_order_are_refused(rows):
     features = rows.select("x", z=pl.col("x").abs())
     with pytest.raises(ValueError, match="same order"):

@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN",
         help="list the worst rows, with these columns; without it the page holds no row",
     )
+    parser.add_argument("--other", metavar="COLUMN", help="other predictions, to compare with by double lift")
     add_source_flags(parser)
 
 
@@ -30,5 +31,7 @@ def run(args: argparse.Namespace) -> None:
         raise PlboostError(f"-o {args.output} is the model itself. Give the page a file of its own.")
     options = storage_options_from(args)
     model = load(args.model, storage_options=options)
-    model.report(source_from(args, args.data), args.output, keep=args.keep, storage_options=options)
+    model.report(
+        source_from(args, args.data), args.output, keep=args.keep, other=args.other, storage_options=options
+    )
     print(f"Wrote {args.output}")

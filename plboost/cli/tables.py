@@ -10,7 +10,7 @@ from plboost.data.schema import unnamed
 def print_table(frame: pl.DataFrame, as_json: bool, labels: int = 0) -> None:
     """Nothing is cut, and no control character gets through. The first `labels` columns are not rounded either."""
     if as_json:
-        plain = pl.DataFrame(_text(values) if values.dtype == pl.Binary else values for values in frame)
+        plain = pl.DataFrame({each.name: _text(each) if each.dtype == pl.Binary else each for each in frame})
         print(json.dumps(json.loads(plain.write_json()), separators=(",", ":")))
         return
     columns = (

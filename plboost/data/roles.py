@@ -8,7 +8,15 @@ from typing import Any
 import polars as pl
 import polars.selectors as cs
 
-from plboost.data.schema import TEXT, Feature, column, require_columns, require_numbers
+from plboost.data.schema import (
+    TEXT,
+    Feature,
+    column,
+    columns_read,
+    named_in,
+    require_columns,
+    require_numbers,
+)
 from plboost.errors import PlboostError
 
 MAX_FEATURES = 20_000
@@ -18,6 +26,7 @@ FeatureChoice = str | cs.Selector | pl.Expr | Iterable[str | cs.Selector | pl.Ex
 
 #: Beside a target of classes, `Roles.read` gives the text of each label that is none of them.
 UNKNOWN_LABEL = "plboost: unknown label"
+_SOURCES_NAMED = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,25 +60,26 @@ class Roles:
         """A text target is let through: its `classes` are known only from the rows."""
         if target is None:
             raise PlboostError("`target` must be a column name or an expression, not None.")
-        computed: dict[str, pl.Expr] = {}
+        computed, taken = dict[str, pl.Expr](), set(not_features)
 
         def name_of(role: str, given: Any) -> Any:
             if not isinstance(given, pl.Expr):
                 return given
-            require_columns(given.meta.root_names(), schema, role)
-            if given.meta.is_column():
-                return given.meta.output_name()
+            name, sources = _name_and_sources(given, schema, role)
+            taken.update(sources)
+            if given.meta.is_column_selection():
+                return name
             # log(y) is named y too, and must not be taken for that column later.
-            name = given.meta.output_name(raise_if_undetermined=False)
-            is_aliased = name not in (None, "literal", *schema, *computed)
-            computed[name := str(name) if is_aliased else f"{role}: {given}"] = given
+            if name in ("", "literal", "len", *schema, *computed):
+                of = ", ".join(sources[:_SOURCES_NAMED] + ["..."] * (len(sources) > _SOURCES_NAMED))
+                name = f"computed {role} ({of})"
+            computed[name] = given
             return name
 
         named = name_of("target", target), name_of("weight", weight)
         roles = cls((), *named, offset, exposure, group, time, computed=computed or None)
         roles._check_columns(schema, has_labels=True)
-        taken = {name for role, name in roles.columns.items() if role != "time"} | set(not_features)
-        taken |= {name for expression in computed.values() for name in expression.meta.root_names()}
+        taken.update(name for role, name in roles.columns.items() if role != "time")
         names = _feature_names(schema, cs.all() if features is None else features, taken)
         if roles.target in names:
             raise PlboostError(f"The target {roles.target!r} is among the `features`. Leave it out.")
@@ -99,6 +109,11 @@ class Roles:
     @property
     def feature_names(self) -> list[str]:
         return [feature.name for feature in self.features]
+
+    @property
+    def names(self) -> list[str]:
+        """The stored columns that the roles other than features ask for."""
+        return named_in(*((self.computed or {}).get(name, name) for name in self.columns.values()))
 
     @property
     def dtypes(self) -> dict[str, pl.DataType]:
@@ -153,7 +168,13 @@ class Roles:
             raise PlboostError(f"Cannot compute the target or weight: {str(error).splitlines()[0]}") from None
         for role, name in self.columns.items():
             if not isinstance(name, str):
-                raise PlboostError(f"`{role}` must be a column name, not {type(name).__name__}.")
+                also = " or an expression" * (role in ("target", "weight"))
+                raise PlboostError(f"`{role}` must be a column name{also}, not {type(name).__name__}.")
+            if name.startswith(f"computed {role} (") and name not in schema:
+                raise PlboostError(
+                    f"The model's {role} was an expression, which a model file does not keep. "
+                    f"Add it to the data with .alias({name!r})."
+                )
             require_columns([name], schema, role)
             dtype = schema[name]
             if role != "target" and name == self.target:
@@ -177,6 +198,20 @@ def label_text(name: str, dtype: pl.DataType) -> pl.Expr:
     return (
         pl.when(whole == labels).then(whole.cast(pl.String)).otherwise(labels.fill_nan(None).cast(pl.String))
     )
+
+
+def _name_and_sources(expression: pl.Expr, schema: pl.Schema, role: str) -> tuple[str, list[str]]:
+    """The name that Polars gives its result, and the columns that it comes from."""
+    require_columns(expression.meta.root_names(), schema, role)
+    try:
+        names = pl.LazyFrame(schema=schema).select(expression).collect_schema().names()
+        read = columns_read(expression, schema)
+    except pl.exceptions.PolarsError as error:
+        raise PlboostError(f"Cannot compute the {role}: {str(error).splitlines()[0]}") from None
+    if len(names) != 1:
+        raise PlboostError(f"`{role}` must give one column, and this expression gives {len(names)}.")
+    # pl.lit(frame["y"]) reads nothing, but has the name of the column that it was made from.
+    return names[0], [name for name in schema if name in (read or names)]
 
 
 def _feature_names(schema: pl.Schema, choice: FeatureChoice, reserved: set[str]) -> list[str]:

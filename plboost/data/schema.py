@@ -49,6 +49,26 @@ def column(name: str) -> pl.Expr:
     return cs.by_name(name).as_expr() if is_pattern else pl.col(name)
 
 
+def named_in(*given: object) -> list[str]:
+    """The columns that these names, expressions and lists of them ask for by name."""
+    names: list[str] = []
+    for each in given:
+        if isinstance(each, str):
+            names.append(each)
+        elif isinstance(each, pl.Expr):
+            names += each.meta.root_names()
+        elif isinstance(each, list | tuple):
+            names += named_in(*each)
+    return names
+
+
+def columns_read(expression: pl.Expr, schema: pl.Schema) -> set[str]:
+    """Unlike `meta.root_names`, this includes those that a selector or a pattern picks."""
+    if expression.meta.is_column_selection():
+        return set(cs.expand_selector(schema, expression, strict=False))
+    return {name for part in expression.meta.pop() for name in columns_read(part, schema)}
+
+
 def unnamed(values: pl.Series) -> pl.Series:
     """Many Series methods run as `pl.col(name)`, and so fail on a name that reads as a pattern."""
     return values.alias("")

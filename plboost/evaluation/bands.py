@@ -109,7 +109,7 @@ def _opened(
     require_kind(scorer, record, "Comparing means", "amounts", "classes", "numbers")
     if not isinstance(column, str):
         raise PlboostError(f"Give the name of a column, not {type(column).__name__}.")
-    opened = open_labelled(scorer, record, data, storage_options)
+    opened = open_labelled(scorer, record, data, storage_options, column)
     return opened, opened.frame.collect_schema()
 
 

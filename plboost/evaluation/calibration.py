@@ -18,8 +18,8 @@ from plboost.trees.booster import Booster
 
 def calibrate(
     scorer: Scorer, record: Record, data: Any, storage_options: StorageOptions
-) -> tuple[Booster, int]:
-    """The model with its quantiles moved to their levels, and the number of rows that decided it."""
+) -> tuple[Booster, list[list[float]]]:
+    """The model with its quantiles moved to their levels, and the `calibration` with which `fit` gives it."""
     booster, levels = (
         scorer.booster,
         [loss.level for loss in final_losses(record) if isinstance(loss, Quantile)],
@@ -33,7 +33,7 @@ def calibrate(
     for batch in labelled_batches(scorer, record, data, storage_options=storage_options):
         scale: Any = 1.0
         if trend is not None and trend.multiplies and not isinstance(outputs, Quantiles):
-            scale = batch.select(trend.level().exp()).to_series().to_numpy()  # it multiplies the start too
+            scale = batch.select(trend.level().exp()).to_series().to_numpy()  # it multiplies the shift too
         rows = judged(scorer, record, batch)
         targets.append(rows.y / scale)
         raws.append(rows.raw / scale)
@@ -41,5 +41,17 @@ def calibrate(
     y, monotone = np.concatenate(targets), any((record.options.get("monotone") or {}).values())
     moves = adjustments(levels, np.concatenate(raws, axis=1), y, np.concatenate(weights), monotone=monotone)
     if isinstance(outputs, Quantiles):
-        return replace(booster, outputs=replace(outputs, adjustments=moves)), len(y)
-    return replace(booster, starts=(booster.starts[0] + moves[0].shift,)), len(y)
+        return replace(booster, outputs=replace(outputs, adjustments=moves)), list(map(list, moves))
+    earlier = sum(move[-1] for move in record.options.get("calibration") or ())
+    return shifted(booster, moves[0].shift), [list(moves[0]._replace(shift=earlier + moves[0].shift))]
+
+
+def shifted(booster: Booster, shift: float) -> Booster:
+    """For one output. The last tree carries the shift, so that the model's first rounds stay as they stood."""
+    ensembles = list(booster.ensembles)
+    for at, trees in reversed(list(enumerate(ensembles))):
+        if len(trees):
+            value = trees.nodes.value + shift * ((trees.tree_of == len(trees) - 1) & ~trees.is_split)
+            ensembles[at] = replace(trees, nodes=trees.nodes._replace(value=value))
+            return replace(booster, ensembles=tuple(ensembles))
+    return replace(booster, starts=(booster.starts[0] + shift,))

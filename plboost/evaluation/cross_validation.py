@@ -10,7 +10,7 @@ import polars.selectors as cs
 
 from plboost.data.labels import classes_of, labels_in
 from plboost.data.roles import FeatureChoice, Roles
-from plboost.data.schema import TEXT, require_columns
+from plboost.data.schema import TEXT, named_in, require_columns
 from plboost.errors import PlboostError, is_number, require_whole
 from plboost.evaluation.evaluate import Metrics, evaluate
 from plboost.evaluation.folds import make_folds
@@ -28,9 +28,11 @@ from plboost.record import Record
 from plboost.runtime.arrays import Floats
 from plboost.runtime.progress import log
 from plboost.scoring.scorer import Scorer
+from plboost.training.checking import refuse_unknown
 from plboost.training.continuing import inherited
 
 _MAX_FOLDS = 10_000
+_OPTIONS = ["folds", "metrics", *(fit.__kwdefaults__ or ())]
 _ROLES = ("features", "weight", "offset", "exposure", "group", "time")
 
 
@@ -74,6 +76,7 @@ def cross_validate(
     >>> metrics["rows"].to_list(), predictions.columns
     ([25, 25, 25, 25], ['fold', 'prediction'])
     """
+    refuse_unknown(options, _OPTIONS, "`cross_validate`", {"folds": "cv nfold n_splits"})
     if options.get("checkpoint") is not None:
         raise PlboostError("`checkpoint` resumes one fit, and cross-validation makes several. Leave it out.")
     if not isinstance(folds, str):
@@ -88,7 +91,9 @@ def cross_validate(
     rows, roles = _read(data, target, folds, options)
     options |= {"features": roles.feature_names, "weight": roles.weight, "seed": seed}
     if roles.computed and not (options.get("validation") is None or is_number(options["validation"])):
-        table = open_source(options["validation"], storage_options=storage_options, dtypes=roles.dtypes)
+        table = open_source(
+            options["validation"], storage_options=storage_options, dtypes=roles.dtypes, names=roles.names
+        )
         options["validation"] = roles.with_computed(table.frame)
 
     @cache
@@ -125,7 +130,7 @@ def _read(
 ) -> tuple[pl.DataFrame, Roles]:
     """The columns needed. A target or weight is computed over all rows, since it may read their neighbours."""
     given, columns = [folds] if isinstance(folds, str) else [], [options.get(role) for role in _ROLES]
-    names = [name for name in (target, folds, *columns) if isinstance(name, str)]
+    names = named_in(target, folds, *columns)
     source = open_source(data, storage_options=options["storage_options"], names=names)
     with source.reading():
         source.require_fixed_order("Collect it first, and keep that frame to set the predictions beside")

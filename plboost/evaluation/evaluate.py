@@ -75,7 +75,8 @@ def evaluate(
     measured += chosen_metrics(outputs, record, metrics)
     levels = outputs.labels.to_frame() if isinstance(outputs, Quantiles) else None
 
-    source, frame = data = open_labelled(scorer, record, data, storage_options)
+    by = None if by is None else listed(by)
+    source, frame = data = open_labelled(scorer, record, data, storage_options, by)
     with source.reading():
         keys, packed = keys_of(by, frame), max(frame.collect_schema(), key=len) + "_"
     _require_distinct(list(keys), [*(levels.columns if levels is not None else ()), "rows"], measured)
@@ -104,7 +105,7 @@ def evaluate(
         columns.append(
             pl.Series(metric.name, np.where(np.isfinite(values), values, np.nan), nan_to_null=True)
         )
-    return pl.DataFrame(columns)
+    return pl.DataFrame({each.name: each for each in columns})
 
 
 def _require_distinct(keys: list[str], about: list[str], metrics: Sequence[Named]) -> None:

@@ -9,9 +9,8 @@ import polars as pl
 
 from plboost.data.batches import batches
 from plboost.data.roles import Roles
-from plboost.data.schema import require_columns, unnamed
+from plboost.data.schema import named_in, require_columns, unnamed
 from plboost.data.targets import Audit
-from plboost.errors import PlboostError
 from plboost.evaluation.judged import Judged
 from plboost.evaluation.metrics import Meter
 from plboost.evaluation.named import NDCG_DEPTH, ndcg
@@ -55,19 +54,18 @@ class Labelled(NamedTuple):
     frame: pl.LazyFrame
 
 
-def open_labelled(scorer: Scorer, record: Record, data: Any, storage_options: StorageOptions) -> Labelled:
+def open_labelled(
+    scorer: Scorer, record: Record, data: Any, storage_options: StorageOptions, also: object = ()
+) -> Labelled:
+    """`also` holds the names and expressions of further columns, which a file without types is to give types."""
     if isinstance(data, Labelled):
         return data
     roles = labelled_roles(scorer, record)
-    source = open_source(data, storage_options=storage_options, dtypes=roles.dtypes)
+    source = open_source(
+        data, storage_options=storage_options, dtypes=roles.dtypes, names=named_in(roles.names, also)
+    )
     with source.reading():
         schema = source.frame.collect_schema()
-        for role, name in roles.numbers.items():
-            if name.startswith(f"{role}: ") and name not in (*schema, *(roles.computed or ())):
-                raise PlboostError(
-                    f"The model's {role} was an expression, which a model file does not keep. "
-                    f"Add it to the data with .alias({name!r})."
-                )
         roles.check_present(schema)
         scorer.check(schema)
         return Labelled(source, roles.with_computed(source.frame))

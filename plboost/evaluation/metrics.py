@@ -70,6 +70,10 @@ def resolve_metric(metric: object, outputs: Outputs, loss: Loss | None, *, stopp
     """A name or a Metric, ready to measure. For `stopping` it must have a better direction."""
     if isinstance(metric, Metric):
         return Named(metric.name, metric.higher_is_better, (partial(_Own, metric),), np.asarray)
+    if isinstance(metric, dict) and "metric" in metric:  # as `Model.options` has it
+        raise PlboostError(
+            f"The model was stopped by your own metric, {metric['metric']!r}. Pass it again as `metric`."
+        )
     if not isinstance(metric, str):
         raise PlboostError(
             f"A metric is a name or a pb.Metric(name, function, higher_is_better=...), not {metric!r}."

@@ -1,17 +1,47 @@
 """Refusing options that do not suit the columns, the loss or each other, before any long work."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import polars as pl
 
-from plboost.data.derived import origins
+from plboost.data.derived import Derived, origins, require_parts
 from plboost.data.recipes import as_listed, derive, nested_parts
 from plboost.data.roles import Roles
 from plboost.errors import PlboostError, is_number, suggest
 from plboost.losses.base import Loss
 from plboost.losses.regression import Quantile
+from plboost.training.options import ELSEWHERE
 from plboost.trees.booster import Booster
+
+#: What to do in place of other libraries' options that have no counterpart.
+_INSTEAD = {
+    "categorical_feature categorical_features cat_features enable_categorical": (
+        "Text, Categorical and Enum columns are categories. Cast integer codes to one of those."
+    ),
+    "class_weight class_weights scale_pos_weight is_unbalance auto_class_weights": (
+        "Give `weight` an expression of the target, or use PlboostClassifier(class_weight=...)."
+    ),
+    "num_class num_classes classes_count": 'The classes are found in the target. For codes, give loss="softmax".',
+    "n_jobs num_threads nthread thread_count": "Threads follow Polars: set POLARS_MAX_THREADS.",
+    "alpha quantile quantile_alpha tweedie_variance_power huber_slope": (
+        "It belongs to the loss, as in loss=pb.Quantile(0.9), pb.Huber(delta=2.0) or pb.Tweedie(1.5)."
+    ),
+    "reg_alpha lambda_l1 min_split_gain min_gain_to_split gamma min_split_loss": (
+        "Regularise with `l2_regularization` or `min_samples_leaf`."
+    ),
+    "device device_type task_type boosting boosting_type booster tree_method": "Leave it out.",
+}
+
+
+def refuse_unknown(
+    given: Iterable[str], known: Collection[str], caller: str = "`fit`", elsewhere: Mapping[str, str] = {}
+) -> None:
+    """`elsewhere` has other libraries' names for those options that are the caller's own."""
+    for name in (name for name in given if name not in known):
+        names = {ours: theirs for ours, theirs in (ELSEWHERE | dict(elsewhere)).items() if ours in known}
+        instead = (advice for theirs, advice in _INSTEAD.items() if name in theirs.split())
+        raise PlboostError(f"{caller} has no option `{name}`. {next(instead, suggest(name, known, names))}")
 
 
 def check_stopping(given: Mapping[str, Any], validation: Any) -> None:
@@ -38,7 +68,7 @@ def check_columns(given: Mapping[str, Any], roles: Roles, schema: pl.Schema, ear
                 raise PlboostError(
                     f"`{option}` names {name!r}, which is not a feature. {suggest(name, by_name)}"
                 )
-    present = nested_parts(roles.features, schema) if earlier is None else earlier.derived
+    require_parts(present := _given_derived(roles, schema, earlier), schema)
     derived = derive(roles.features, present, given.get("derived", ()), schema)
     if earlier is not None and (new := derived[len(present) :]):
         raise PlboostError(
@@ -54,6 +84,15 @@ def check_columns(given: Mapping[str, Any], roles: Roles, schema: pl.Schema, ear
             raise PlboostError(f"`monotone` cannot hold for {name!r} beside the derived feature {made[0]!r}.")
     if given.get("trend") and (roles.time not in by_name or monotone.get(roles.time)):
         raise PlboostError("A `trend` needs `time`, which must be a feature and not `monotone`.")
+
+
+def check_validation(roles: Roles, own: pl.Schema, training: pl.Schema, earlier: Booster | None) -> None:
+    roles.check_present(own)
+    require_parts(_given_derived(roles, training, earlier), own)
+
+
+def _given_derived(roles: Roles, schema: pl.Schema, earlier: Booster | None) -> tuple[Derived, ...]:
+    return nested_parts(roles.features, schema) if earlier is None else earlier.derived
 
 
 def check_loss(given: Mapping[str, Any], roles: Roles, loss: Loss) -> None:

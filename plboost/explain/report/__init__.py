@@ -4,10 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from plboost.errors import PlboostError
-from plboost.evaluation.labelled import labelled_roles
+from plboost.evaluation.labelled import open_labelled
 from plboost.explain.report.layout import page
 from plboost.explain.report.sections import Sections
-from plboost.io.sources import open_source
 from plboost.io.storage.files import write_bytes
 from plboost.io.storage.locations import PathLike, StorageOptions, canonical, locate
 from plboost.record import Record
@@ -21,9 +20,9 @@ def write_report(
     path: PathLike,
     keep: str | Sequence[str],
     options: StorageOptions,
-    other: str | None = None,
+    other: str | None,
 ) -> None:
-    source = open_source(data, storage_options=options, dtypes=labelled_roles(scorer, record).dtypes)
+    source = open_labelled(scorer, record, data, options, other).source
     if canonical(locate(path)) in map(canonical, source.dataset.places()):
         raise PlboostError(f"{path} is the data itself. Give the report a file of its own.")
     kept = list(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
