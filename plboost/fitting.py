@@ -11,8 +11,8 @@ import polars as pl
 
 from plboost.data.labels import classes_of, labels_in
 from plboost.data.roles import FeatureChoice, Roles
-from plboost.data.schema import TEXT
-from plboost.errors import PlboostError, is_number, suggest
+from plboost.data.schema import TEXT, named_in
+from plboost.errors import PlboostError, is_number
 from plboost.evaluation.metrics import Metric, resolve_metric
 from plboost.evaluation.watch import make_profile
 from plboost.io.sources import Source, open_source
@@ -25,9 +25,15 @@ from plboost.losses.softmax import Softmax
 from plboost.model import Model
 from plboost.record import Record
 from plboost.runtime.forks import refuse_if_forked
-from plboost.training.checking import check_columns, check_loss, check_stopping
+from plboost.training.checking import (
+    check_columns,
+    check_loss,
+    check_stopping,
+    check_validation,
+    refuse_unknown,
+)
 from plboost.training.continuing import continued_roles, inherited
-from plboost.training.options import ELSEWHERE, given_options
+from plboost.training.options import given_options
 from plboost.training.round import Round
 from plboost.trees.booster import Booster
 
@@ -132,10 +138,7 @@ def fit(
     """
     arguments = dict(locals())
     refuse_if_forked()
-    for name in unknown:
-        raise PlboostError(
-            f"`fit` has no option `{name}`. {suggest(name, fit.__kwdefaults__ or (), ELSEWHERE)}"
-        )
+    refuse_unknown(unknown, fit.__kwdefaults__ or ())
     earlier = init if isinstance(init, Model) else None
     if earlier is not None:
         arguments = inherited(arguments, earlier.options)
@@ -149,7 +152,7 @@ def fit(
     chosen = None if arguments["loss"] is None else resolve_loss(arguments["loss"])
 
     columns = [arguments[role] for role in ("features", "weight", "offset", "exposure", "group", "time")]
-    named = [target, *columns, *(columns[0] if isinstance(columns[0], list | tuple) else ())]
+    named = named_in(target, *columns)
     has_classes = chosen is None or chosen.link == "softmax"
     numbers = [*columns[1:4], None if has_classes else target]
     dtypes = None if booster is None else booster.dtypes
@@ -179,10 +182,12 @@ def fit(
         judge = None if metric is None else resolve_metric(metric, first.outputs(roles.classes), first)
         held_out = None
         if validation is not None and not is_number(validation):
-            other = open_source(validation, storage_options=storage_options, dtypes=roles.dtypes)
+            other = open_source(
+                validation, storage_options=storage_options, dtypes=roles.dtypes, names=roles.names
+            )
             needed = _for_validation(roles, chosen, given, booster)
             with other.reading():
-                needed.check_present(other.frame.collect_schema())
+                check_validation(needed, other.frame.collect_schema(), schema, booster)
             held_out = _open_table(other, replace(needed, classes=None), chosen, client, tables), needed
         prepared = Prepared(source, table, held_out, roles, chosen, booster, given.get("seed", 0))
         start, share = (float(value) if is_number(value) else None for value in (init, validation))  # type: ignore[arg-type]
@@ -191,8 +196,8 @@ def fit(
     options = trained.settings.record() | {"init": start, "validation": share}
     if share is None:  # it would have nothing to watch in a fit of these options
         options["early_stopping_rounds"] = None
-    elif isinstance(metric, str):
-        options["metric"] = metric
+    elif metric is not None:
+        options["metric"] = metric if isinstance(metric, str) else {"name": "custom", "metric": metric.name}
     histories = [trained.history] if earlier is None else [earlier.record.history, trained.history]
     profile = make_profile(
         trained.booster, prepared.sample, prepared.rows, None if earlier is None else earlier.record.profile

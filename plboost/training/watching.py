@@ -56,7 +56,9 @@ class History:
                 self._is_trial,
                 fold.loss.level if isinstance(fold.loss, Quantile) else None,
             )
-            self.was_stopped = any([callback(shown) for callback in self._callbacks])  # noqa: C419
+            answers = [callback(shown) for callback in self._callbacks]
+            # Only True, as a callback that logs may return whatever its last call gave.
+            self.was_stopped = any(answer is True or answer is np.True_ for answer in answers)
         return self.was_stopped
 
     def frame(self, output: int, rounds: int) -> pl.DataFrame:
