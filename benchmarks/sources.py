@@ -48,12 +48,15 @@ def one_day(folder: Path, days: int) -> None:
     )
 
 
-def csv(file: Path, rows: int, columns: int) -> None:
-    pl.DataFrame(np.random.default_rng(0).normal(size=(rows, columns)).round(4)).write_csv(file)
+def csv(folder: Path, files: int, rows: int, columns: int) -> None:
+    folder.mkdir()
+    for index in range(files):
+        numbers = np.random.default_rng(index).normal(size=(rows, columns)).round(4)
+        pl.DataFrame(numbers).write_csv(folder / f"{index:04}.csv")
     compare(
-        f"CSV, {rows:,} rows of {columns:,} columns",
-        lambda: pb.scan(file).frame.collect(),
-        lambda: pl.read_csv(file),
+        f"CSV, {files:,} x {rows:,} rows of {columns:,} columns",
+        lambda: pb.scan(folder).frame.collect(),
+        lambda: pl.scan_csv(folder).collect(),
     )
 
 
@@ -62,5 +65,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         for days in (100, FILES):
             one_day(Path(scratch, f"{days} days"), days)
-        for shape in [(200_000, 10), (2_000, 1_000), (2_000, 2_000)]:
-            csv(Path(scratch, "rows.csv"), *shape)
+        for shape in [(1, 200_000, 10), (1_000, 100, 10), (1, 1_000, 1_000), (1, 1_000, 2_000)]:
+            csv(Path(scratch, f"{shape}"), *shape)

@@ -8,10 +8,10 @@ import polars as pl
 
 from plboost.data.batches import batches
 from plboost.data.profile import Profile
-from plboost.data.schema import column
+from plboost.data.schema import column, named_in
 from plboost.errors import PlboostError
 from plboost.evaluation.gauges import figures
-from plboost.evaluation.groups import By, Groups, keys_of
+from plboost.evaluation.groups import By, Groups, keys_of, listed
 from plboost.evaluation.watch import Watch
 from plboost.io.sources import open_source
 from plboost.io.storage.locations import StorageOptions
@@ -23,7 +23,13 @@ def drift(
     scorer: Scorer, profile: Profile | None, data: Any, by: By, storage_options: StorageOptions
 ) -> pl.DataFrame:
     watch, dtypes = Watch(scorer.booster, profile), scorer.booster.dtypes
-    source = open_source(data, storage_options=storage_options, dtypes=dtypes)
+    source = open_source(
+        data,
+        storage_options=storage_options,
+        dtypes=dtypes,
+        names=named_in(*listed(by)),
+        categories=scorer.booster.categories,
+    )
     groups, totals = Groups(), [np.zeros((1, gauge.size), np.int64) for gauge in watch.gauges]
     with source.reading(), progress_bar("Comparing", total=None, unit="rows", show=None) as advance:
         scorer.check(source.frame.collect_schema())

@@ -8,12 +8,12 @@ from typing import Any
 
 import polars as pl
 
-from plboost.data.schema import require_columns
+from plboost.data.schema import named_in, require_columns
 from plboost.errors import PlboostError
 from plboost.evaluation.groups import listed
 from plboost.evaluation.watch import Watch
-from plboost.io.publish import Mode, Outcome, OutputFormat, name_of, open_destination
-from plboost.io.sources import open_source
+from plboost.io.publish import Destination, Mode, Outcome, OutputFormat, name_of, open_destination
+from plboost.io.sources import Source, open_source
 from plboost.io.storage.failures import attempting
 from plboost.io.storage.locations import StorageOptions
 from plboost.jobs.checks import Checks, Inspection
@@ -68,7 +68,11 @@ class Job:
         self._keys = (partition_by,) if isinstance(partition_by, str) else tuple(partition_by or ())
         keep = None if options.keep is None else listed(options.keep)
         self.source = open_source(
-            source, storage_options=storage, dtypes=plan.booster.dtypes, names=_computed_from(keep or ())
+            source,
+            storage_options=storage,
+            dtypes=plan.booster.dtypes,
+            categories=plan.booster.categories,
+            names=_computed_from(keep or ()),
         )
         with attempting(f"write {name_of(destination)}", storage):
             self.target = open_destination(
@@ -85,10 +89,7 @@ class Job:
             )
             self.landed, needed = self.target.landed(), self.target.needed_columns()
             if not self.source.pinned.has_types:
-                named = dict.fromkeys(
-                    [*(name for name in keep or () if isinstance(name, str)), *needed], pl.String()
-                )
-                self.source = replace(self.source, carried={**named, **self.target.kept_schema()})
+                self.source = _typed_for(self.target, self.source, [*(keep or ()), *needed])
         self.action = f"score {self.source.name} into {self.target.name}"
         self.layout = Layout(
             plan=plan,
@@ -176,7 +177,19 @@ def _computed_from(keep: Sequence[object]) -> list[str]:
         for each in keep
         if isinstance(each, pl.Expr) and not each.meta.is_column_selection(allow_aliasing=True)
     )
-    return [name for expression in computed for name in expression.meta.root_names()]
+    return named_in(*computed)
+
+
+def _typed_for(target: Destination, source: Source, kept: Sequence[object]) -> Source:
+    """Text takes the types that the destination has. For a new one, the columns that place a row get theirs."""
+    change, schema = target.change, target.kept_schema()
+    compared = change.replace_where.columns.difference(schema) if change.replace_where else ()
+    return replace(
+        source,
+        names=(*source.names, *sorted(compared)),
+        carried={name: pl.String() for name in kept if isinstance(name, str)} | dict(schema),
+        keys=() if schema else target.partition_columns(),
+    )
 
 
 def _check_keys(keys: tuple[str, ...], written: pl.Schema, read: pl.Schema) -> None:

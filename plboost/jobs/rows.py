@@ -1,13 +1,12 @@
 """The rows that a job writes, as a query over the rows that it reads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import polars as pl
-from polars.io.plugins import register_io_source
 
-from plboost.data.batches import batches
+from plboost.data.batches import Stream, batches
 from plboost.data.profile import Profile
 from plboost.data.schema import column, require_columns, require_output_name
 from plboost.data.width import rows_at_a_time
@@ -146,10 +145,12 @@ class Layout:
 
 
 def _in_batches(rows: pl.LazyFrame, size: int) -> pl.LazyFrame:
-    return register_io_source(
-        lambda *_: (part for batch in batches(rows) for part in batch.iter_slices(size)),
-        schema=rows.collect_schema(),
-    )
+    def read(names: list[str]) -> Iterator[pl.DataFrame]:
+        return (
+            part for batch in batches(rows.select(map(column, names))) for part in batch.iter_slices(size)
+        )
+
+    return Stream(read, rows.collect_schema(), ()).lazy()
 
 
 def _schema_of(expressions: list[pl.Expr], schema: dict[str, pl.DataType]) -> pl.Schema:

@@ -57,6 +57,22 @@ def test_keep_computes_with_a_csv_files_numbers_and_passes_the_rest_on_as_typed(
     assert pl.read_parquet(out).drop("prediction").row(0) == ("1e3", 3.0, "0.10")
 
 
+def test_replace_where_compares_a_csv_files_numbers_as_numbers(tmp_path):
+    claims(20).write_csv(tmp_path / "in.csv")
+    for _ in range(2):
+        claims_model().score(
+            tmp_path / "in.csv", tmp_path / "t", format="delta", mode="overwrite", replace_where="id < 100"
+        )
+    assert_frame_equal(pl.read_delta(tmp_path / "t"), scored(claims(20)))
+
+
+def test_a_padded_name_in_a_csv_file_is_not_unseen(tmp_path, out):
+    claims().with_columns(pl.col("region") + " ").write_csv(tmp_path / "in.csv")
+    assert claims_model().score(tmp_path / "in.csv", out).features["unseen"].sum() == 0
+    assert claims_model().drift(tmp_path / "in.csv")["unseen"].sum() == 0
+    assert pl.read_parquet(out)["prediction"].equals(claims_model().predict(claims()))
+
+
 def test_a_column_that_the_model_spells_otherwise_is_written_once(out):
     rows = claims().rename({"age": "car_age"})
     model = pb.fit(rows, "id", n_estimators=2)

@@ -58,7 +58,10 @@ class Destination(ABC):
         """The columns that place a row in the destination."""
         change = self.change
         tested = sorted(change.replace_where.columns) if change.replace_where else ()
-        return tuple(dict.fromkeys([*(change.partition_by or self._partitioned_by()), *change.key, *tested]))
+        return tuple(dict.fromkeys([*self.partition_columns(), *change.key, *tested]))
+
+    def partition_columns(self) -> tuple[str, ...]:
+        return self.change.partition_by or self._partitioned_by()
 
     def _partitioned_by(self) -> tuple[str, ...]:
         return ()

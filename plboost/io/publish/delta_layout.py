@@ -14,6 +14,7 @@ import polars as pl
 
 from plboost.errors import PlboostError, import_extra
 from plboost.io.publish.change import Change, spelt
+from plboost.io.publish.delta_rows import sink
 from plboost.io.publish.schemas import changed_columns, require_fit, require_keys, table_schema
 from plboost.io.publish.table import Batch
 from plboost.io.storage.files import read_bytes
@@ -105,7 +106,7 @@ class DeltaLayout:
         )
         if self.constraints:
             private.alter.add_constraint(self.constraints)
-        rows.sink_delta(folder, mode="append", storage_options=login)
+        sink(rows, folder, mode="append", storage_options=login)
         private = deltalake().DeltaTable(folder, storage_options=delta_options(folder, options))
         commit = read_bytes(f"{folder}/{LOG}/{private.version():020}.json", options)
         actions = map(json.loads, commit.splitlines())

@@ -11,6 +11,11 @@ from plboost.io.conditions import Condition
 from plboost.io.storage.failures import attempting
 
 
+def sink(rows: pl.LazyFrame, table: Any, **how: Any) -> Any:
+    """The one use of this unstable method."""
+    return rows.sink_delta(table, **how)
+
+
 def merge(key: Sequence[str], rows: pl.LazyFrame, table: Any, *, commit_properties: Any) -> None:
     same_key = " AND ".join(f"old.{_quoted(name)} = new.{_quoted(name)}" for name in key)
     options = {
@@ -22,7 +27,7 @@ def merge(key: Sequence[str], rows: pl.LazyFrame, table: Any, *, commit_properti
         "commit_properties": commit_properties,
     }
     every = {_quoted(name): f"new.{_quoted(name)}" for name in rows.collect_schema()}
-    merger = rows.sink_delta(table, mode="merge", delta_merge_options=options)
+    merger = sink(rows, table, mode="merge", delta_merge_options=options)
     merger.when_matched_update(every).when_not_matched_insert(every).execute()
 
 
@@ -80,7 +85,7 @@ def _file_name(path: str) -> str:
 
 def _overwrite(predicate: str, rows: pl.LazyFrame, table: Any, commit_properties: Any) -> None:
     options = {"predicate": predicate, "commit_properties": commit_properties}
-    rows.sink_delta(table, mode="overwrite", delta_write_options=options)
+    sink(rows, table, mode="overwrite", delta_write_options=options)
 
 
 def _any_of(conditions: Sequence[str]) -> str:

@@ -11,7 +11,7 @@ import polars as pl
 
 from plboost.data.width import rows_at_a_time
 from plboost.io.publish.partition_names import KINDS, Values, folder_name, key_name, kind_of, parsed
-from plboost.io.publish.schemas import cast_to
+from plboost.io.publish.schemas import cast_to, in_microseconds
 from plboost.io.sources import open_source
 from plboost.io.storage.failures import FAILURES
 
@@ -35,6 +35,8 @@ class Layout:
 
     @classmethod
     def new(cls, schema: pl.Schema, keys: tuple[str, ...]) -> "Layout":
+        times = {key: dtype for key in keys if isinstance(dtype := schema[key], pl.Datetime)}
+        schema = pl.Schema(schema | {key: in_microseconds(dtype) for key, dtype in times.items()})
         names_suffice = all(kind_of(schema[key]) and key_name(key) == key for key in keys)
         return cls(schema, keys, stores_keys=len(keys) == len(schema) or not names_suffice)
 

@@ -7,8 +7,8 @@ from operator import and_
 from typing import Any
 
 import polars as pl
-from polars.io.plugins import register_io_source
 
+from plboost.data.batches import Stream
 from plboost.data.schema import column, unnamed
 from plboost.errors import PlboostError
 from plboost.io.conditions import Condition
@@ -62,12 +62,12 @@ class Doomed:
         """The other rows of these files, read one file at a time."""
         schema = polars_schema(table.metadata)
 
-        def batches(columns: list[str] | None, *_: Any) -> Iterator[pl.DataFrame]:
+        def batches(columns: list[str]) -> Iterator[pl.DataFrame]:
             for task in tasks:
                 rows = self.drop(_read(table, task, schema.names()).lazy())
-                yield rows.select(map(column, columns or schema)).collect()
+                yield rows.select(map(column, columns)).collect()
 
-        return register_io_source(batches, schema=schema)
+        return Stream(batches, schema, ()).lazy()
 
 
 def files_in(table: Any, partitions: set[Any]) -> list[Any]:

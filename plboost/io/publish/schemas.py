@@ -21,6 +21,11 @@ _IN_TABLES: dict[type, pl.DataType] = {
 }
 
 
+def in_microseconds(dtype: pl.Datetime) -> pl.Datetime:
+    """As tables, and the readers of folder names, hold a timestamp."""
+    return pl.Datetime("us", dtype.time_zone and "UTC")
+
+
 def table_schema(schema: Columns, existing: Columns, kind: str, *, lacks: tuple[type, ...]) -> pl.Schema:
     """The nearest types that Delta and Iceberg have. A column of no type takes the one that it had."""
 
@@ -30,7 +35,7 @@ def table_schema(schema: Columns, existing: Columns, kind: str, *, lacks: tuple[
         if isinstance(dtype, pl.List | pl.Array):
             return pl.List(stored(name, dtype.inner))
         if isinstance(dtype, pl.Datetime):
-            return pl.Datetime("us", dtype.time_zone and "UTC")
+            return in_microseconds(dtype)
         if dtype.base_type() in lacks:
             raise PlboostError(
                 f"{kind} tables cannot hold column {name!r}, of dtype {dtype}. "
@@ -67,6 +72,9 @@ def _fits(new: pl.DataType, old: pl.DataType) -> bool:
     # earlier folder name, such as 007, was no number.
     if new == old or (new.is_integer() and (old.is_integer() or old == pl.String)):
         return True
+    # pandas holds days as timestamps, and in any unit.
+    if isinstance(new, pl.Datetime) and old in (pl.Date, pl.Datetime):
+        return (new.time_zone is None) == (getattr(old, "time_zone", None) is None)
     return old != pl.Null and common_dtype(new, old) in (old, pl.String())
 
 

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 # Polars has a name for each offset of whole hours.
 _ODD_OFFSET = re.compile(r"[-+]\d\d:?(?!00)\d\d")
-# What pandas and R call the first columns of a CSV file, where the header leaves them without a name.
-_UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.\d+")
+# What pandas and R call the first columns of a CSV file, which hold the row index.
+_UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.\d+|row\.?names")
 _SAVED_INDEX = re.compile(r"__index_level_\d+__")
 
 

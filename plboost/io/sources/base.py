@@ -31,6 +31,8 @@ class Request:
     names: tuple[str, ...] = ()
     #: For columns that are only passed on, the types that they are wanted in.
     carried: Mapping[str, pl.DataType] = field(default_factory=dict)
+    #: Those that will name folders. They take a type only if that leaves every value spelt as it was.
+    keys: tuple[str, ...] = ()
     #: The names that the model knows for each of its text columns.
     categories: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
@@ -135,6 +137,7 @@ class Source:
     #: Columns that stay numbers although they were saved as categories.
     numbers: tuple[str, ...] = ()
     carried: Mapping[str, pl.DataType] = field(default_factory=dict)
+    keys: tuple[str, ...] = ()
     categories: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def __repr__(self) -> str:
@@ -166,7 +169,7 @@ class Source:
     @cached_property
     def request(self) -> Request:
         condition = None if self.where is None else Condition(self.where)
-        return Request(self.dtypes, condition, self.names, self.carried, self.categories)
+        return Request(self.dtypes, condition, self.names, self.carried, self.keys, self.categories)
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -180,21 +183,23 @@ class Source:
         dataset = self.dataset
         with self.reading():
             rows = dataset.read(self.request)
-            if self.dtypes is None:
-                declared = [
-                    each for each in dataset.categories(rows) if each.meta.output_name() not in self.numbers
-                ]
-            else:  # A model takes codes as they are stored, and a job carries them through unchanged.
+            # A model takes codes as they are stored, and a job carries them through unchanged.
+            texts = {name for name in self.names if (self.dtypes or {}).get(name) == pl.String}
+            declared = [
+                each
+                for each in (dataset.categories(rows) if self.dtypes is None or texts else ())
+                if (name := each.meta.output_name()) not in self.numbers
+                and (self.dtypes is None or name in texts)
+            ]
+            if self.dtypes is not None:
                 spelt = respellings(self.dtypes, rows.collect_schema())
-                declared = [column(found).alias(name) for found, name in spelt.items()]
+                declared += [column(found).alias(name) for found, name in spelt.items()]
         return Framed(name=dataset.name, options=dataset.options, frame=rows, declared=declared)
 
     @property
     def stand_ins(self) -> tuple[str, ...]:
         """Columns added for a model that spells them otherwise, such as "car_age" beside "car age"."""
-        return (
-            () if self.dtypes is None else tuple(each.meta.output_name() for each in self.unfiltered.declared)
-        )
+        return tuple(respellings(self.dtypes or (), self.unfiltered.frame.collect_schema()).values())
 
     @cached_property
     def frame(self) -> pl.LazyFrame:

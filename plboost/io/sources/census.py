@@ -44,7 +44,7 @@ class NumberCensus:
             self._fractional[mark] |= self._by_column(read[mark].is_not_null() & is_float).any(axis=1)
             for start, stop in pairwise(cuts):
                 sums = self._sums[mark].setdefault(int(files[start]), Sums(self._rows + start))
-                sums.add(numbers[:, start:stop], batch.row(start), batch.row(stop - 1))
+                sums.add(numbers[:, start:stop], batch.slice(start, stop - start))
         self._rows += len(batch)
 
     def _by_column(self, values: pl.Series) -> NDArray[Any]:
@@ -68,10 +68,11 @@ class NumberCensus:
             for name, fractional in zip(self._names, self._fractional[mark], strict=True)
         }
 
-    def totals_rows(self) -> dict[int, int]:
-        """For each file that has one, its number among all the rows."""
-        rows = {file: sums.totals_row() for file, sums in self._sums[self._marks[0]].items()}
-        return {file: row for file, row in rows.items() if row is not None}
+    def totals_rows(self) -> dict[int, range]:
+        """For each file that has such rows, their numbers among all the rows."""
+        return {
+            file: rows for file, sums in self._sums[self._marks[0]].items() if (rows := sums.totals_rows())
+        }
 
 
 class DateCensus:

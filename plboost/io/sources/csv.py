@@ -21,7 +21,7 @@ from plboost.io.sources.listing import for_each
 from plboost.io.sources.looks import Looks, looks, sample, stacked
 from plboost.io.sources.loose import LooseFiles
 from plboost.io.sources.misfits import parse_or_refuse
-from plboost.io.sources.partitions import parse_folder_values
+from plboost.io.sources.partitions import parse_folder_values, partition_dtypes
 from plboost.io.sources.strays import mended, plain_names
 from plboost.io.storage.failures import without_secrets
 from plboost.runtime.arrays import Ints
@@ -96,14 +96,14 @@ class CsvFiles(LooseFiles):
             parts.append(_Part(table, in_folders, {each.meta.output_name(): each for each in absent}))
         for file in totals:
             log.info("Leaving out the row of totals in %s", without_secrets(self.files[file]))
-        left_out = np.array(list(totals.values()), np.int64)
+        left_out = np.array([row for rows in totals.values() for row in rows], np.int64)
         texts = [name for name, spelling in spellings.items() if spelling == _TEXT]
         typed = partial(_typed_batches, parts, spellings, left_out, _known_names(tables, texts, request))
         return Stream(typed, schema, self.files).lazy()
 
     def _choose(
         self, tables: list["_Table"], names: list[str], request: Request
-    ) -> tuple[dict[str, Spelling], dict[int, int]]:
+    ) -> tuple[dict[str, Spelling], dict[int, range]]:
         """Fitting types every column. Scoring types those that it uses, and carries the rest as text."""
         used = {*request.filtered, *request.names}
         given = {
@@ -141,10 +141,13 @@ class CsvFiles(LooseFiles):
         dates = DateCensus(
             {name: each for name, each in dated.items() if name in typed}, self.form.date_format
         )
+        keys: dict[str, set[str | None]] = {key: set() for key in request.keys if key in {*names} - typed}
         for table in tables:
             for batch, files in table.batches(names):
                 numbers.add(batch, files)
                 dates.add(batch)
+                for key, values in keys.items():
+                    values.update(batch[key].unique())
         settled = numbers.spellings() | dates.spellings()
         spellings = {name: settled.get(name, Spelling(columns[name].dtype)) for name in names}
         spellings |= {
@@ -152,7 +155,11 @@ class CsvFiles(LooseFiles):
             for name in names
             if columns[name].dtype.is_float()
         }
-        return {name: spellings[name] if name in typed else _TEXT for name in names}, numbers.totals_rows()
+        spellings |= {name: _TEXT for name in names if name not in typed}
+        for key, values in keys.items():
+            dtype = partition_dtypes(self.name, [{key: value} for value in values], None).get(key)
+            spellings[key] = Spelling(dtype) if dtype is not None and dtype in (pl.Int64, pl.Date) else _TEXT
+        return spellings, numbers.totals_rows()
 
 
 def _known_names(tables: list["_Table"], texts: list[str], request: Request) -> dict[str, pl.Series]:

@@ -1,9 +1,9 @@
 """Tell a spreadsheet's row of totals, at the top or the foot of a file, by its being the sum of the others."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 _LABEL = re.compile(
@@ -21,22 +21,25 @@ class Sums:
     def __init__(self, first_row: int) -> None:
         self._next_row = first_row
         self._sums: NDArray[np.float64] | float = 0.0
-        #: The first and the last row: its number, its numbers, and whether it has a label such as "Total".
+        #: The first and the last row with a number: its place, its numbers, and whether it is labelled "Total".
         self._ends: dict[str, tuple[int, NDArray[np.float64], bool]] = {}
 
-    def add(
-        self, numbers: NDArray[np.float64], first: Sequence[str | None], last: Sequence[str | None]
-    ) -> None:
-        """`numbers` has a row for each column, with NaN for what is no number. The others are rows of cells."""
-        known = np.where(np.isfinite(numbers), numbers, 0)
+    def add(self, numbers: NDArray[np.float64], cells: pl.DataFrame) -> None:
+        """`numbers` has a row for each column, with NaN for what is no number."""
+        is_number = np.isfinite(numbers)
+        known = np.where(is_number, numbers, 0)
         with np.errstate(over="ignore", invalid="ignore"):
             self._sums = self._sums + np.array([known.sum(1), abs(known).sum(1), np.count_nonzero(known, 1)])
-        self._ends.setdefault("first", (self._next_row, known[:, 0].copy(), _has_label(first)))
-        self._next_row += known.shape[1]
-        self._ends["last"] = self._next_row - 1, known[:, -1].copy(), _has_label(last)
+        rows = np.flatnonzero(is_number.any(0))
+        for end, row in zip(("first", "last"), [*rows[:1], *rows[-1:]], strict=False):
+            if end == "last" or end not in self._ends:
+                has_label = any(_LABEL.match(cell) for cell in cells.row(int(row)) if cell)
+                self._ends[end] = self._next_row + int(row), known[:, row].copy(), has_label
+        self._next_row += len(cells)
 
-    def totals_row(self) -> int | None:
-        for row, numbers, has_label in reversed(self._ends.values()):
+    def totals_rows(self) -> range:
+        """The row of totals, if there is one, and any notes below one at the foot."""
+        for end, (row, numbers, has_label) in reversed(self._ends.items()):
             filled = numbers != 0
             with np.errstate(over="ignore", invalid="ignore"):
                 total, size, terms = np.asarray(self._sums) - [numbers, abs(numbers), filled]
@@ -52,9 +55,5 @@ class Sums:
             are_most, is_long = 2 * is_sum.sum() > filled.sum(), (is_sum & (terms >= _MANY_TERMS)).any()
             is_telling = is_sum & (terms >= _FEW_TERMS) & ((abs(numbers) >= _SMALL) | (numbers % 1 != 0))
             if (are_most or is_long) if has_label else (are_most and (is_long or is_telling.sum() > 1)):
-                return row
-        return None
-
-
-def _has_label(cells: Sequence[str | None]) -> bool:
-    return any(_LABEL.match(cell) for cell in cells if cell)
+                return range(row, self._next_row if end == "last" else row + 1)
+        return range(0)

@@ -56,6 +56,25 @@ def test_every_reader_opens_a_folder_with_no_options(lake, key, values):
         assert read[key].cast(pl.String).to_list() == rows[key].cast(pl.String).to_list()
 
 
+@pytest.mark.parametrize("feed", ["pandas", "csv"])
+def test_so_it_does_when_the_days_came_from_pandas_or_csv(lake, tmp_path, feed):
+    rows = claims(2).with_columns(day=pl.Series([date(2025, 3, 1), date(2025, 3, 2)]), hour=7)
+    rows.write_csv(tmp_path / "feed.csv")
+    source = rows.to_pandas() if feed == "pandas" else tmp_path / "feed.csv"
+    lake.score(source, partition_by=["day", "hour"])
+    lake.score(pb.scan(source, where="day = '2025-03-02'"), mode="overwrite_partitions", partition_by=None)
+    read = pd.read_parquet(lake.address)
+    assert ([day[:10] for day in read["day"]], list(read["hour"])) == (["2025-03-01", "2025-03-02"], [7, 7])
+
+
+def test_a_csv_files_partition_column_stays_text_if_a_type_would_respell_it(lake, tmp_path):
+    (rows := with_regions("north", "north").with_columns(shop=pl.Series(["12", "007"]))).write_csv(
+        tmp_path / "a.csv"
+    )
+    lake.score(tmp_path / "a.csv", partition_by="shop", mode="overwrite_partitions")
+    assert lake.read()["shop"].equals(rows["shop"])
+
+
 @pytest.mark.parametrize("key", [".hidden", "a=b/c", "100%"])
 def test_a_column_whose_name_is_escaped_is_stored_too(lake, key):
     rows = claims(2).with_columns(pl.Series(key, ["x", "y"]))
@@ -72,11 +91,11 @@ def test_letters_are_not_escaped_since_spark_decodes_each_byte_as_a_character(la
 
 @pytest.mark.parametrize(
     "values",
-    [["007", "12"], ["1e5"], ["2025-03-10"], [None, "true"], [Decimal("1.50")], [datetime(2025, 3, 1)]],
+    [["007", "12"], ["1e5"], ["2025-03-10"], [None, "true"], [Decimal("1.50")]],
     ids=str,
 )
 def test_a_value_that_a_name_would_change_is_stored_too(lake, values):
-    rows = claims(len(values)).with_columns(part=pl.Series(values)).cast({pl.Datetime: pl.Datetime("ns")})
+    rows = claims(len(values)).with_columns(part=pl.Series(values))
     for _ in range(2):
         lake.score(rows, partition_by="part", mode="overwrite_partitions")
         lake.assert_holds(rows)

@@ -61,10 +61,12 @@ def test_other_days_are_not_read(days, how):
 
 
 @MANY_FILES
-def test_a_csv_feed_takes_the_types_of_the_rows_that_stay(days, tmp_path):
+def test_a_csv_or_pandas_feed_takes_the_types_of_the_rows_that_stay(days, tmp_path):
     LATE.rename({"id": "ID"}).write_csv(feed := tmp_path / "feed.csv", date_format="%d %b %Y")
     days.score(feed, mode="overwrite_partitions")
     days.assert_holds(EARLIER, LATE)
+    days.score(LAST_DAY.to_pandas(), mode="overwrite_partitions")
+    days.assert_holds(HISTORY)
 
 
 @MANY_FILES
@@ -199,7 +201,8 @@ def test_what_would_lose_or_double_rows_is_refused(days):
         (LATE, {"mode": "overwrite", "replace_where": "false"}, "no row can meet"),
         (LATE.with_columns(extra=1), {"mode": "overwrite_partitions"}, "no column 'extra'"),
         (LATE.drop("day"), {"mode": "overwrite_partitions"}, "lack its column 'day'"),
-        (LATE.cast({"day": pl.Datetime}), {"mode": "overwrite_partitions"}, "'day' is Date there"),
+        (LATE.with_columns(day=datetime(2025, 3, 10, 8)), {"mode": "append"}, "Date cannot hold exactly"),
+        (LATE.cast({"day": pl.Datetime("us", "UTC")}), {"mode": "append"}, "'day' is Date there"),
         (LATE, {"mode": "append", "replace_where": LAST}, '`replace_where` goes with mode="overwrite"'),
         (LATE, {"mode": "append", "key": "id"}, '`key` goes with mode="merge"'),
         (LATE, {"mode": "overwrite", "job_id": "a"}, '`job_id` goes with mode="append"'),

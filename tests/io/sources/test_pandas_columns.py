@@ -82,6 +82,14 @@ def test_bands_are_ordered_and_spelt_as_pandas_prints_them(saved, form, right):
     assert bands.to_list() == pl.read_csv(saved(frame, "csv"))["age"].to_list()
 
 
+def test_bands_keep_their_order_when_a_model_is_trained_further():
+    frame = pd.DataFrame({"y": np.arange(200.0)}).assign(
+        band=lambda rows: pd.cut(rows["y"], [-1, 5, 20, 100, 200])
+    )
+    model = pb.fit(frame, "y", monotone={"band": 1}, n_estimators=2, min_samples_leaf=2)
+    assert pb.fit(frame, "y", init=model, n_estimators=2).predict(frame).is_sorted()
+
+
 def test_saved_bands_are_read_without_pandas(saved):
     code = "import plboost as pb, sys; print(pb.scan(sys.argv[1]).frame.collect()['age'].to_list())"
     done = subprocess.run(

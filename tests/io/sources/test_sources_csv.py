@@ -67,6 +67,7 @@ ORDINARY = {
     "separator line": "sep=;\n" + SEMICOLONS,
     "marker": CLEAN.replace(",,", ",n/a,"),
     "totals": CLEAN + "1341.75,5,Total,\n",
+    "totals and notes": CLEAN + "1341.75,5,Total,\n\nSource: land registry\n",
     "rounded totals on top": CLEAN.replace("sold\n", "sold\n1342,,,Grand total\n"),
     **{layout: dated(layout) for layout in ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d%b%Y", "%B %d, %Y"]},
 }
