@@ -29,16 +29,9 @@ _OWN_CLASS = np.empty(0, np.bool_)
 
 
 def contrast(seed: int, round_index: int, n_classes: int) -> Bools:
-    """Which classes stand against the others in this round."""
-    import os
-
-    mode = os.environ.get("PBC", "half")
+    """Which classes stand against the others in this round: from one to half of them, at random."""
     random = np.random.default_rng([seed, 7, round_index])
-    if mode == "one":
-        return np.arange(n_classes) == round_index % n_classes
-    if mode == "mix":
-        return np.asarray(random.permutation(n_classes) < random.integers(1, n_classes // 2 + 1))
-    return np.asarray(random.permutation(n_classes) < n_classes // 2)
+    return np.asarray(random.permutation(n_classes) < random.integers(1, n_classes // 2 + 1))
 
 
 class Probabilities:

@@ -39,6 +39,12 @@ class Outcomes(NamedTuple):
     weight: Floats | None
     query: Floats | None
     offset: Floats | None  # the part of `raw` that the offset and the exposure make up
+    scale: Floats | None  # a trend's factor, by which `target` and `raw` stand divided
+
+    def in_own_units(self) -> "Outcomes":
+        if self.scale is None:
+            return self
+        return self._replace(target=self.target * self.scale, raw=self.raw * self.scale, scale=None)
 
     @staticmethod
     def joined(parts: Iterable["Outcomes"]) -> "Outcomes":
@@ -56,6 +62,7 @@ class Rows(NamedTuple):
     query: Floats | None  # rising
     offset: Floats | None
     keys: Array  # random, to sample by
+    scale: Floats | None = None
 
 
 class Shard(AllRows, Protocol):
@@ -103,7 +110,7 @@ class Shard(AllRows, Protocol):
 
 class LocalShard:
     def __init__(self, rows: Rows, settings: Settings) -> None:
-        self._bins, self._keys, self._offset = rows.bins, rows.keys, rows.offset
+        self._bins, self._keys, self._offset, self._scale = rows.bins, rows.keys, rows.offset, rows.scale
         self.rows, self._by_kernels = len(rows.target), settings.histograms == "numba"
         columns = {TARGET: rows.target, RAW: rows.raw[0], WEIGHT: rows.weight, QUERY: rows.query}
         self.frames = RowFrames(
@@ -156,7 +163,7 @@ class LocalShard:
 
     def outcomes(self, share: float) -> Outcomes:
         columns, chosen = self.frames.columns, slice(None) if share >= 1 else self._keys < share * KEY_RANGE
-        found = *self._target_and_raw(), columns.get(WEIGHT), columns.get(QUERY), self._offset
+        found = *self._target_and_raw(), columns.get(WEIGHT), columns.get(QUERY), self._offset, self._scale
         return Outcomes._make(None if each is None else each[..., chosen] for each in found)
 
     def _target_and_raw(self) -> tuple[Floats, Floats]:
