@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 from plboost.runtime.threads import thread_count
-from plboost.training.growth import grower, growing_rows
+from plboost.training.growth import growing_rows
 
 
 @contextmanager
@@ -14,7 +14,6 @@ def threads(count):
         patch("polars.thread_pool_size", return_value=count),
         patch("os.sched_getaffinity", return_value=range(count), create=True),
         patch.object(growing_rows, "_CELLS_FOR_A_THREAD", 1),
-        patch.object(grower, "_BINS_FOR_A_SCAN", 1),
     ):
         thread_count.cache_clear()
         try:

@@ -1,5 +1,6 @@
 """What a loss is: a few Polars expressions of the target `y` and the raw prediction `f`."""
 
+import math
 from abc import ABC, abstractmethod
 from numbers import Real
 from typing import ClassVar, Protocol
@@ -76,9 +77,8 @@ class Loss(ABC):
     def leaf_value(self, y: pl.Expr, f: pl.Expr, rows: LeafRows) -> pl.Expr:
         """An aggregation that gives a leaf's step. The default is Newton's."""
         gradient, hessian = self.negative_gradient(y, f), self.hessian(y, f)
-        step = (
-            rows.mean(gradient) if hessian is None else (rows.sum(gradient) / rows.sum(hessian)).fill_nan(0)
-        )
+        # The least float changes no sum but 0, and makes 0 / 0 a step of 0.
+        step = rows.mean(gradient) if hessian is None else rows.sum(gradient) / (rows.sum(hessian) + math.ulp(0))
         return step if self.max_step is None or self.step_limit else step.clip(-self.max_step, self.max_step)
 
     @property

@@ -97,14 +97,14 @@ class LogLoss(Loss):
     def value(self, y: pl.Expr, f: pl.Expr) -> pl.Expr:
         # log(1 + exp(f)) - y·f, arranged so that an overflow of exp does no harm.
         odds_against = (-f).exp()
-        return pl.min_horizontal(odds_against, 1.0 / odds_against).log1p() + (f + f.abs()) * 0.5 - y * f
+        return (pl.min_horizontal(odds_against, 1.0 / odds_against) + 1.0).log() + ((f > 0) - y) * f
 
     def negative_gradient(self, y: pl.Expr, f: pl.Expr) -> pl.Expr:
         return y - LOGIT.inverse(f)
 
     def hessian(self, y: pl.Expr, f: pl.Expr) -> pl.Expr:
-        probability = LOGIT.inverse(f)
-        return probability * (1.0 - probability)
+        odds_against = (-f).exp()
+        return 1.0 / (1.0 / odds_against + odds_against + 2.0)  # p·(1 - p)
 
     def start(self, y: pl.Expr, f: pl.Expr, rows: AllRows) -> float:
         if rows.mean(y) == 0 or rows.mean(1.0 - y) == 0:

@@ -83,7 +83,7 @@ class Quantile(_QuantileLeaves):
         return [Quantile(level) for level in self.alpha] if isinstance(self.alpha, tuple) else [self]
 
     def value(self, y: pl.Expr, f: pl.Expr) -> pl.Expr:
-        return (y - f) * pl.when(y - f > 0).then(self.level).otherwise(self.level - 1)
+        return ((y - f).sign() * 0.5 + (self.level - 0.5)) * (y - f)
 
     def negative_gradient(self, y: pl.Expr, f: pl.Expr) -> pl.Expr:
         return (y - f).sign() * pl.when(y - f > 0).then(self.level).otherwise(1 - self.level)

@@ -20,7 +20,7 @@ FRONTIER = np.dtype(
         ("max_leaves", np.int64),
         ("min_rows", np.int64),
         ("feature_share", np.float64),
-        ("scan_tasks", np.int64),
+        ("n_features", np.int64),
         ("stream", np.uint64),
         ("round", np.int64),
     ]
@@ -48,14 +48,13 @@ def advance(
     state = states[0]
     if state.n_nodes == 0:
         _plant(state, nodes[0], free, siblings, histogram_of)
-        state.n_pairs = state.max_depth > 0 and allowed.shape[2] > 0
+        state.n_pairs = state.max_depth > 0 and state.n_features > 0
     else:
         _settle(state, nodes, goes_right, siblings, best, best_sets, waiting, free)
         _expand(state, nodes, waiting, free, siblings, histogram_of, new_splits)
     for pair in range(state.n_pairs):
         for side in range(2):
             _allow_features(state, nodes, siblings[pair, side], groups, allowed[pair, side])
-    state.n_ranges = min(allowed.shape[2], -(-state.scan_tasks // max(state.n_pairs, 1)))
 
 
 @subkernel

@@ -9,6 +9,7 @@ import numpy as np
 from plboost.runtime.arrays import Array, Bools, Ints, aligned
 from plboost.runtime.hashing import random_stream
 from plboost.runtime.kernels import kernel
+from plboost.runtime.native import invoke
 from plboost.runtime.team import Call, bind, board, run, share
 from plboost.runtime.threads import thread_count
 from plboost.training.growth import frontier
@@ -19,13 +20,17 @@ from plboost.training.options import Settings
 
 _STEP_BYTES = 32 << 20  # of new histograms in one sweep of the rows
 _MAX_PAIRS = 1024
-_BINS_FOR_A_SCAN = 16_000  # in a whole tree, for each task
+# A small table is quick to sweep, so it takes a few histograms at a time, which then stay in the cache.
+_FEWEST_PAIRS, _ROWS_FOR_A_PAIR = 4, 512
+MOST_TASKS_A_THREAD = 4
 
 
 def plan_layout(settings: Settings, rows: int, n_bins: Ints, *, has_hessian: bool) -> Layout:
     packing = Packing.of(rows, has_hessian=has_hessian)
     nodes = min(2 << settings.depth_limit, 2 * max(rows // settings.min_samples_leaf, 1)) - 1
     affordable = _STEP_BYTES // (max(len(n_bins), 1) * HISTOGRAM_STRIDE * packing.words * 8)
+    if settings.max_leaf_nodes is None:
+        affordable = min(affordable, max(int(rows * settings.subsample) // _ROWS_FOR_A_PAIR, _FEWEST_PAIRS))
     return Layout(settings, packing, n_bins, nodes, max(1, min(affordable, _MAX_PAIRS, (nodes + 1) // 2)))
 
 
@@ -41,7 +46,8 @@ class RowCalls(NamedTuple):
 
     descend: Call
     sum: Call
-    tasks: int
+    descend_tasks: int
+    sum_tasks: int
     takes_last_step: bool  # which wants no histograms
 
 
@@ -51,7 +57,6 @@ class Grower:
     def __init__(self, layout: Layout, features: Array, groups: Bools, rows: int) -> None:
         settings, packing, n_bins, capacity, pairs = layout
         self._settings, self._rows, threads = settings, rows, thread_count()
-        self._scan_tasks = max(1, min(2 * threads, int(n_bins.sum()) * capacity // 2 // _BINS_FOR_A_SCAN))
         self._states, self._rules = states, rules = np.zeros(1, frontier.FRONTIER), np.zeros(1, RULES)
         self._state, self._rule = states[0], rules[0]
         nodes, goes_right = np.zeros(capacity, NODE), np.zeros((capacity, 256), np.uint8)
@@ -61,7 +66,7 @@ class Grower:
             nodes, goes_right, new_splits, np.zeros(capacity, np.uint32), states.view(np.int64)[:2]
         )
 
-        slots, scans = min(2 * pairs * (settings.depth_limit + 1), capacity), pairs + self._scan_tasks
+        slots, scans = min(2 * pairs * (settings.depth_limit + 1), capacity), pairs * min(MOST_TASKS_A_THREAD * threads, len(features))
         kept = aligned(np.int64, slots, len(features), packing.words, HISTOGRAM_STRIDE)
         siblings, allowed = np.zeros((pairs, 2), np.int64), np.zeros((pairs, 2, len(features)), np.uint8)
         best = np.zeros((scans, 2), NODE), np.zeros((scans, 2, 256), np.uint8)
@@ -76,11 +81,11 @@ class Grower:
             frontier.advance, states, *self.step[:4], siblings, allowed, *best, waiting, free, groups
         )
 
+        states["n_features"] = len(features)
         states["max_depth"], states["feature_share"] = settings.depth_limit, settings.max_features
         states["max_leaves"] = min(settings.max_leaf_nodes or capacity + 1, capacity + 1)
         states["min_rows"] = rules["min_rows"] = min(settings.min_samples_leaf, rows)
         states["stream"], rules["stream"] = random_stream(settings.seed, 2), random_stream(settings.seed, 3)
-        states["scan_tasks"] = self._scan_tasks
         rules["gradient_shift"] = 0 if packing.is_wide else packing.count_bits
         rules["count_word"] = packing.words - 1 if packing.is_wide else 0
         rules["count_mask"] = -1 if packing.is_wide else (1 << packing.count_bits) - 1
@@ -91,6 +96,7 @@ class Grower:
         parts = histograms.parts
         flat = parts.reshape(*parts.shape[:2], HISTOGRAM_STRIDE * parts.shape[3])
         self._scan = bind(scan_histograms, self._states, flat, histograms.parts_for, *self._for_scan)
+        self._parts_for = histograms.parts_for
 
     def begin(self, round_index: int, scales: Scales, sums: GradientSums) -> None:
         settings, state, rules = self._settings, self._state, self._rule
@@ -106,9 +112,10 @@ class Grower:
 
     def grow(self, rows: RowCalls) -> GrownTree:
         """The whole tree in one call, which holds no GIL."""
-        boards = board(rows.tasks), board(self._scan_tasks)
         calls = rows.descend.address, rows.sum.address, self._scan.address, self._advance.address
-        _grow(*boards, self._states, *calls, rows.tasks, rows.takes_last_step)
+        both = bind(_sum_and_scan, self._states, rows.sum.address, self._scan.address)
+        tasks = rows.descend_tasks, rows.sum_tasks, rows.takes_last_step
+        _grow(board(rows.sum_tasks), self._states, self._parts_for, *calls, both.address, *tasks)
         return self._finish()
 
     def grow_by_steps(self, take_step: Callable[[Step], object]) -> GrownTree:
@@ -119,6 +126,7 @@ class Grower:
             nodes, goes_right, splits, histogram_of, counts = self.step
             used = slice(state["n_nodes"])
             take_step(Step(nodes[used], goes_right[used], splits[: counts[0]], histogram_of[used], counts))
+            state["n_ranges"] = min(thread_count(), state["n_features"])
             run(self._scan, int(state["n_pairs"] * state["n_ranges"]))
             run(self._advance, 1)
         return self._finish()
@@ -134,24 +142,42 @@ class Grower:
 
 @kernel
 def _grow(
-    for_rows: Ints,
-    for_scans: Ints,
+    team: Ints,
     states: Array,
+    parts_for: Ints,
     descend: int,
     sum_tile: int,
     scan: int,
     advance: int,
+    sum_and_scan: int,
+    descend_tasks: int,
     tasks: int,
     takes_last_step: bool,
 ) -> None:
     state, one = states[0], np.int64(1)
     while True:
-        share(for_scans, advance, one)
-        if not (state.n_splits or state.n_pairs):
+        share(team, advance, one)
+        n_pairs = state.n_pairs
+        if not (state.n_splits or n_pairs):
             return
-        share(for_rows, descend, tasks if state.n_splits and (state.n_pairs or takes_last_step) else 0)
-        share(for_rows, sum_tile, tasks if state.n_pairs else 0)
-        share(for_scans, scan, state.n_pairs * state.n_ranges)
+        share(team, descend, descend_tasks if state.n_splits and (n_pairs or takes_last_step) else 0)
+        if n_pairs and parts_for[n_pairs] == 1:
+            state.n_ranges = tasks
+            share(team, sum_and_scan, tasks)
+        elif n_pairs:
+            state.n_ranges = min(state.n_features, -(-tasks // n_pairs))
+            share(team, sum_tile, tasks)
+            share(team, scan, n_pairs * state.n_ranges)
+
+
+@kernel
+def _sum_and_scan(task: int, member: int, states: Array, sum_tile: int, scan: int) -> None:
+    """Where tiles are cut by features alone, a thread scans what it has summed, straight from its own cache."""
+    failed = invoke(sum_tile, task, member)
+    for pair in range(states[0].n_pairs):
+        failed |= invoke(scan, pair * states[0].n_ranges + task, member)
+    if failed:
+        raise IndexError
 
 
 def _keep_best_first(nodes: Array, n_splits: int) -> None:

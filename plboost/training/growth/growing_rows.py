@@ -11,7 +11,7 @@ from plboost.runtime.kernels import kernel, subkernel
 from plboost.runtime.native import floats_at
 from plboost.runtime.team import bind, run, share_out
 from plboost.runtime.threads import thread_count
-from plboost.training.growth.grower import Histograms, RowCalls
+from plboost.training.growth.grower import MOST_TASKS_A_THREAD, Histograms, RowCalls
 from plboost.training.growth.histograms import BLOCK_ROWS, four_columns, row_parts, sum_tile, sum_with_polars
 from plboost.training.growth.nodes import HISTOGRAM_STRIDE, Layout, Step
 from plboost.training.growth.packing import Scales, pack
@@ -19,13 +19,13 @@ from plboost.training.growth.routing import descend
 
 _CELLS_FOR_A_THREAD = 1 << 15
 # With a few tasks each, threads that are slower than the others delay them less.
-_CELLS_FOR_A_FURTHER_TASK, _MOST_TASKS_A_THREAD = 1 << 22, 4
+_CELLS_FOR_A_FURTHER_TASK = 1 << 22
 _NO_KEYS = np.empty(0, np.uint32)
 
 
 def count_tasks(cells: int) -> int:
     threads = max(1, min(thread_count(), cells // _CELLS_FOR_A_THREAD))
-    each = min(_MOST_TASKS_A_THREAD, cells // (threads * _CELLS_FOR_A_FURTHER_TASK)) if threads > 1 else 1
+    each = min(MOST_TASKS_A_THREAD, cells // (threads * _CELLS_FOR_A_FURTHER_TASK)) if threads > 1 else 1
     return threads * max(each, 1)
 
 
@@ -53,6 +53,7 @@ class GrowingRows:
             settings.histograms == "numba",
         )
         self._tasks = count_tasks(rows * (len(bins) + 2)) if by_kernel else 1
+        self._descend_tasks = min(count_tasks(rows), self._tasks)
         parts_for = row_parts(self._tasks, rows, n_bins, pairs)
         shape = int((parts_for * np.arange(pairs + 1)).max()), len(bins), HISTOGRAM_STRIDE
         self._packed = aligned(np.int64, *shape, packing.packed_words)
@@ -85,10 +86,12 @@ class GrowingRows:
             self._layout.packing.count_bits,
             self._wide,
         )
+        splits = step.nodes, step.goes_right, step.new_splits, step.counts
         wanted = step.histogram_of, step.counts
         return RowCalls(
-            bind(descend, tasks, bins, n_rows, step.nodes, step.goes_right, step.new_splits, step.counts, at),
+            bind(descend, self._descend_tasks, bins, n_rows, *splits, at),
             bind(sum_tile, tasks, self.histograms.parts_for, *rows, *wanted, *self._listed, *sums),
+            self._descend_tasks,
             tasks,
             takes_last_step=not self.is_sample,
         )
@@ -96,9 +99,9 @@ class GrowingRows:
     def take_step(self, step: Step) -> Ints:
         """[part, histogram, feature, bin, word], to be summed over parts. Valid until the next step."""
         calls, wanted, (parts, parts_for) = self.calls(step), step.n_histograms, self.histograms
-        run(calls.descend, calls.tasks)
+        run(calls.descend, calls.descend_tasks)
         if wanted and self._layout.settings.histograms == "numba":
-            run(calls.sum, calls.tasks)
+            run(calls.sum, calls.sum_tasks)
         elif wanted:
             packing, rows = self._layout.packing, self._own_starts[-1]
             cells = self._words.reshape(-1, packing.packed_words)[:rows]

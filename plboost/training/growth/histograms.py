@@ -19,17 +19,19 @@ from plboost.training.growth.nodes import HISTOGRAM_STRIDE, Step
 from plboost.training.growth.packing import RUN_ROWS, Packing, flush
 
 BLOCK_ROWS = 1 << 16  # a row's place in its block takes 16 bits
+_ROWS_LIKE_A_BIN = 3
 _STRIDE = np.uint64(HISTOGRAM_STRIDE)
 
 
 def row_parts(tasks: int, rows: int, n_bins: Ints, most_histograms: int) -> Ints:
     """For each count of histograms, how many parts to cut the rows into, so that the tiles cost least.
 
-    Each part has its own histograms to clear and merge, and each range of features lists its rows anew.
+    Each part has its own histograms to clear, which another thread then merges, and each range of features
+    lists its rows anew.
     """
     parts = np.array([count for count in range(1, tasks + 1) if tasks % count == 0])
     parts = parts[tasks // parts <= max(len(n_bins), 1)]
-    cost = np.arange(most_histograms + 1)[:, None] * n_bins.sum() * parts + rows * (tasks // parts)
+    cost = np.arange(most_histograms + 1)[:, None] * n_bins.sum() * parts * _ROWS_LIKE_A_BIN + rows * (tasks // parts)
     return np.asarray(parts[cost.argmin(axis=1)], np.int64)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from plboost.runtime.arrays import Array, Bytes, Floats, Ints
 from plboost.runtime.hashing import mix
 from plboost.runtime.kernels import kernel, subkernel
+from plboost.training.growth.running_sums import LANES, accumulate
 
 # What the scan needs to know of the options, in the integer units of the round's cells.
 RULES = np.dtype(
@@ -59,16 +60,19 @@ def scan_histograms(
     rules, n_pairs, n_ranges = all_rules[0], states[0].n_pairs, states[0].n_ranges
     pair, share, words, floats = task // n_ranges, task % n_ranges, all_words[member], all_floats[member]
     best[task, 0].priority = best[task, 1].priority = 0.0
+    may_be_parents = nodes[siblings[pair, 0]].depth + 1 < states[0].max_depth
     for feature in range(len(features) * share // n_ranges, len(features) * (share + 1) // n_ranges):
+        if not (may_be_parents or allowed[pair, 0, feature] or allowed[pair, 1, feature]):
+            continue
         kind, small = features[feature], kept[nodes[siblings[pair, 0]].slot, feature]
         n_bins, merged = kind.n_bins, parts[pair, feature]
         for part in range(1, parts_for[n_pairs]):
             other = parts[part * n_pairs + pair, feature]
             for i in range(n_bins * len(small)):
                 merged[i] += other[i]
-        _accumulate(merged, n_bins, small)
+        accumulate(merged, _padded(n_bins), small)
         for side in range(2):
-            if siblings[pair, side] < 0:
+            if siblings[pair, side] < 0 or not (may_be_parents or allowed[pair, side, feature]):
                 continue
             node = nodes[siblings[pair, side]]
             sums = kept[node.slot, feature]
@@ -96,16 +100,7 @@ def scan_histograms(
 @subkernel
 def _padded(n_bins: int) -> int:
     """Whole vectors are quicker than a loop's remainder. What lies past the last bin is never used."""
-    return (n_bins + 7) & ~7
-
-
-@subkernel
-def _accumulate(cells: Ints, n_bins: int, out: Ints) -> None:
-    for word in range(len(out)):
-        running, sums = 0, out[word]
-        for i in range(n_bins):
-            running += cells[np.uint64(i * len(out) + word)]
-            sums[i] = running
+    return (n_bins + LANES - 1) & -LANES
 
 
 @subkernel
@@ -147,7 +142,8 @@ def _search_cuts(
         contrast = left_g * b - (gradient - left_g) * a
         is_valid = (left_rows >= min_rows) & (rows - left_rows >= min_rows) & (cut < last)
         score = contrast * contrast / (a * b) * jitter[cut]
-        scores[cut] = score = score if is_valid & (contrast * direction <= 0) else 0.0
+        is_in_order = (contrast * direction <= 0) | (cut == 0)  # missing values have no place in the order
+        scores[cut] = score = score if is_valid & is_in_order else 0.0
         top = max(top, np.float64(score).view(np.int64))
 
     total = hessian + 2 * l2

@@ -23,9 +23,10 @@ from plboost.training.rows.columns import (
     WEIGHT,
     F,
     Y,
-    collect,
+    collect_groups,
     columns_used,
     frame_of,
+    planned,
     row_weight,
 )
 from plboost.training.rows.row_frames import RowFrames
@@ -87,7 +88,7 @@ class RowsByLeaf:
 
     def _for_each_leaf(self, query: pl.LazyFrame) -> Floats:
         """[aggregation, leaf], and 0 where a leaf has no rows."""
-        leaf, *aggregated = collect(query).get_columns()
+        leaf, *aggregated = collect_groups(query).get_columns()
         results, leaves = np.zeros((len(aggregated), len(self.sizes))), leaf.to_numpy()
         for result, values in zip(results, aggregated, strict=True):
             if values.dtype.is_nested():
@@ -109,7 +110,8 @@ class RowsByLeaf:
         """A leaf's value, then its summed weight and Hessian unless those are its row count."""
         statistics, hessian = LeafStatistics(loss, weighted=self.weighted), loss.hessian(Y, F)
         aggregations = [loss.leaf_value(Y, F, statistics), *[_WEIGHT.sum()] * self.weighted]
-        return self._group_by(*aggregations, *([] if hessian is None else [statistics.sum(hessian)]))
+        names, query = self._group_by(*aggregations, *([] if hessian is None else [statistics.sum(hessian)]))
+        return _GroupBy(names, planned(query))
 
     def _in_stages(self, loss: Loss) -> LeafPlan | None:
         """With quantiles, a large table takes one statistic after another, as a cluster does.

@@ -80,6 +80,17 @@ def collect(query: pl.LazyFrame) -> pl.DataFrame:
     return query.collect(engine="in-memory", optimizations=UNOPTIMISED)
 
 
+def planned(query: pl.LazyFrame) -> pl.LazyFrame:
+    """For a query that runs every round. Once asked for its schema, Polars keeps the plan."""
+    query.collect_schema()
+    return query
+
+
+def collect_groups(query: pl.LazyFrame) -> pl.DataFrame:
+    """`collect`, for a group-by. This hands it to Polars' threads once, where `collect` does so for each step."""
+    return pl.collect_all([query], engine="in-memory", optimizations=UNOPTIMISED)[0]
+
+
 def times_weight(values: pl.Expr | None, weighted: bool) -> pl.Expr:
     """None stands for 1."""
     if values is None:

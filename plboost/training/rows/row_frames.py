@@ -22,19 +22,20 @@ from plboost.training.rows.columns import (
     columns_used,
     derived,
     frame_of,
+    planned,
     times_weight,
 )
 from plboost.training.rows.spans import Spanned
 
 Query = Callable[[], Spanned]
 
-_CHUNKS_PAY_FROM_ROWS = 150_000
+_SPANS_PAY_FROM_ROWS, _CHUNKS_PAY_FROM_ROWS = 40_000, 150_000
 _NARROWING_PAYS_FROM_ROWS = {False: 50_000, True: 500}  # without and with weights
 
 
 def _count_spans(rows: int) -> int:
     """Set by the data alone, never by the threads, so that float sums are the same on any machine."""
-    return 1 << round(math.log2(max(math.sqrt(rows) / 64, 1)))
+    return 1 << round(math.log2(math.sqrt(rows) / 64)) if rows >= _SPANS_PAY_FROM_ROWS else 1
 
 
 class RowFrames:
@@ -108,7 +109,8 @@ class RowFrames:
             same = Spanned.of([[self.columns[name]] for name in names], self.starts)
             return lambda: same
         # A query of one expression on one chunk stays on this thread, and so is quicker.
-        plans = [self._plan(computed)] if len(self._chunks) > 1 else [self._plan([each]) for each in computed]
+        batches = [computed] if len(self._chunks) > 1 else [[each] for each in computed]
+        plans = [planned(self._plan(batch)) for batch in batches]
 
         def evaluate() -> Spanned:
             found = (self._arrays(values) for plan in plans for values in self._evaluated(plan))

@@ -1,0 +1,134 @@
+"""A model of a fit's time on more cores than this machine has, from a trace of its tasks.
+
+    python benchmarks/critical_path.py [--cores 16] [--only TEXT ...] [--profile]
+
+The fit runs on one thread, cut into the tasks that it would have on that many cores. Each task is timed, and each
+group of tasks is charged the time until its last one would end. A Polars query of a round is taken as a task for
+each chunk or leaf. All else counts as serial: time under the GIL, and Polars' reading and surveying too.
+The model ignores memory bandwidth, and caches that cores share.
+"""
+
+import argparse
+import heapq
+import json
+from collections import Counter
+from contextlib import ExitStack
+from functools import partial
+from time import perf_counter
+from unittest.mock import patch
+
+import numpy as np
+from cores import fitting, in_own_process
+
+from plboost.runtime import team, threads
+from plboost.runtime.kernels import kernel
+from plboost.runtime.native import invoke
+from plboost.training.growth import grower
+from plboost.training.leaves import group_by
+from plboost.training.rows import row_frames
+
+FITS = {
+    "1M x 20, squared": partial(fitting, 1_000_000, 20),
+    "1M x 20, Huber": partial(fitting, 1_000_000, 20, "huber"),
+    "10M x 20, squared": partial(fitting, 10_000_000, 20),
+}
+# Seconds. A thread idle for SPIN sleeps, and then takes WAKE to start; each that starts wakes two more.
+SPIN, WAKE = 50e-6, 30e-6
+PLANNING = 30e-6  # of a Polars query, before its threads start
+
+
+@kernel
+def _run_task(call, task):
+    invoke(call, task, 0)
+
+
+class Trace:
+    """Keeps a modelled clock, which runs with the real one except during tasks."""
+
+    def __init__(self, cores):
+        self.now, self._idle_since, self._seen = 0.0, [-1.0] * cores, perf_counter()
+        self.spent = Counter()
+
+    def catch_up(self):
+        self._advance("serial", perf_counter() - self._seen)
+
+    def _advance(self, name, seconds):
+        self.now, self._seen = self.now + seconds, perf_counter()
+        self.spent[name] += seconds
+
+    def schedule(self, name, durations, *, asleep=False):
+        """Each task goes to the first thread that is free."""
+        free = [(self.now, 0)]
+        for member, since in list(enumerate(self._idle_since))[1:]:
+            wakings = ((member + 1).bit_length() - 1) * (asleep or self.now - since > SPIN)
+            heapq.heappush(free, (self.now + WAKE * wakings, member))
+        end = self.now
+        for seconds in durations:
+            start, member = free[0]
+            heapq.heapreplace(free, (start + seconds, member))
+            self._idle_since[member], end = start + seconds, max(end, start + seconds)
+        self._advance(name, end - self.now)
+
+    def share(self, name, _board, call, count):
+        durations = []
+        for task in range(count):
+            started = perf_counter()
+            _run_task(call, task)
+            durations.append(perf_counter() - started)
+        self.schedule(name, durations)
+
+    def kernels(self, *arguments):
+        self.catch_up()
+        self.share("other kernels", *arguments)
+
+    def tree(self, grow, board, states, parts_for, *calls):
+        """The kernel's own loop, as Python. Its time between tasks is Python's, and is left out."""
+        self.catch_up()
+        names = dict(zip(calls, ["routing", "histograms", "split scan", "frontier", "sum and scan"], strict=False))
+        with patch.object(grower, "share", lambda *given: self.share(names[given[1]], *given)):
+            grow.py_func(board, states.view(np.recarray), parts_for, *calls)
+        self._seen = perf_counter()
+
+    def query(self, name, method, shares, rows, *arguments):
+        self.catch_up()
+        result = method(rows, *arguments)
+        seconds, parts = perf_counter() - self._seen, np.asarray(shares(rows))
+        self._advance("serial", planning := min(PLANNING, seconds))
+        self.schedule(name, ((seconds - planning) * parts[parts > 0] / parts.sum()).tolist(), asleep=True)
+        return result
+
+
+def traced(fit, cores):
+    """Modelled seconds, by what they are spent on."""
+    with ExitStack() as patches:
+
+        def replace(owner, name, new):
+            patches.enter_context(patch.object(owner, name, new))
+
+        def as_query(owner, name, label, shares):
+            method = getattr(owner, name)
+            replace(owner, name, lambda *given: trace.query(label, method, shares, *given))
+
+        patches.enter_context(patch("polars.thread_pool_size", return_value=cores))
+        patches.enter_context(patch("os.sched_getaffinity", return_value=range(cores), create=True))
+        threads.thread_count.cache_clear()
+        fit(n_estimators=2)
+        _run_task.compile("(int64, int64)")
+        trace = Trace(cores)
+        replace(team, "_share", trace.kernels)
+        replace(grower, "_grow", partial(trace.tree, grower._grow))
+        as_query(group_by.RowsByLeaf, "_for_each_leaf", "group-bys", lambda rows: rows.sizes)
+        as_query(row_frames.RowFrames, "_evaluated", "expressions", lambda rows: np.diff(rows._chunks)[:, 0])
+        fit()
+        trace.catch_up()
+    return trace.spent
+
+
+if __name__ == "__main__":
+    import sys
+    sys.path.insert(0,'/tmp/eng')
+    import prof, plboost as pb
+    for spec in sys.argv[2:]:
+        d,o,_=prof.case(spec)
+        for c in map(int,sys.argv[1].split(',')):
+            s=traced(lambda **k: pb.fit(d,'y',**o|k),c); print(spec,c,f"{s.total()*1e3:.0f}:",{k:round(v*1e3) for k,v in s.items()},flush=True)
