@@ -2,8 +2,11 @@
 
 A value's distance from the middle edge, as a 32-bit float, picks a cell of a logarithmic grid by its
 leading bits. A table gives the first bin in that cell, and a few steps of binary search finish the job.
+A few edges are quicker to compare with each value in turn.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,8 @@ _SIDE = 2048  # cells on each side of the centre: 16 octaves of 128
 _NAN_CELL = 2 * _SIDE
 _CHUNK = 2048
 _DROPPED_BITS = 16
+_MOST_BYTES_COMPARED = 128  # of edges
+_EDGES_IN_A_PASS = 4
 
 
 @kernel
@@ -57,12 +62,35 @@ def _to_bins(
                 probes[i] = ahead[bins[i]]
 
 
-class BinSearch:
-    """Maps values to `first_bin` plus the number of edges below them, and NaN to 0."""
+@kernel
+def _count_below(edges: Array, first_bin: int, values: Array, out: Bytes) -> None:
+    for start in range(0, len(values), _CHUNK):
+        chunk, bins = values[start : start + _CHUNK], out[start : start + _CHUNK]
+        for i in range(len(chunk)):
+            bins[i] = first_bin if chunk[i] == chunk[i] else 0
+        for first in range(0, len(edges), _EDGES_IN_A_PASS):
+            a, b, c, d = edges[first], edges[first + 1], edges[first + 2], edges[first + 3]
+            for i in range(len(chunk)):
+                bins[i] += (a < chunk[i]) + (b < chunk[i]) + (c < chunk[i]) + (d < chunk[i])
 
+
+def bin_search(edges: Array, first_bin: int) -> Callable[[Array, Bytes], None]:
+    """Maps values to `first_bin` plus the number of edges below them, and NaN to 0."""
+    if edges.nbytes > _MOST_BYTES_COMPARED:
+        return _Grid(edges, first_bin)
+    return partial(_count_below, _padded(edges, 0, len(edges) + -len(edges) % _EDGES_IN_A_PASS), first_bin)
+
+
+def _padded(edges: Array, first: int, length: int) -> Array:
+    """Amid edges that no value is above."""
+    padded = np.full(length, np.inf if edges.dtype.kind == "f" else np.iinfo(np.int64).max, edges.dtype)
+    padded[first : first + len(edges)] = edges
+    return padded
+
+
+class _Grid:
     def __init__(self, edges: Array, first_bin: int) -> None:
-        is_float = edges.dtype.kind == "f"
-        middle = np.nan_to_num(edges[len(edges) // 2]) if len(edges) else edges.dtype.type(0)
+        is_float, middle = edges.dtype.kind == "f", np.nan_to_num(edges[len(edges) // 2])
         self._centre = middle if is_float else np.float64(middle)
         with np.errstate(over="ignore"):
             farthest = np.float32(np.abs(edges - self._centre).max(initial=0))
@@ -75,8 +103,7 @@ class BinSearch:
         self._first[_NAN_CELL] = 0
         self._reach = 1 << max(int(crowd.max()).bit_length() - 1, 0)
         # upper[b] is the largest value in bin b. The padding lets the search overshoot.
-        self._upper = np.full(512, np.inf if is_float else np.iinfo(np.int64).max, edges.dtype)
-        self._upper[first_bin : first_bin + len(edges)] = edges
+        self._upper = _padded(edges, first_bin, 512)
 
     def __call__(self, values: Array, out: Bytes) -> None:
         cells, probes = np.empty(_CHUNK, np.uint16), np.empty(_CHUNK, values.dtype)

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from plboost.data.ordered import Domain, Threshold, store
+from plboost.data.chunks import Chunks
+from plboost.data.ordered import Domain, Threshold, as_plain_numbers, domain_of
 from plboost.data.schema import unnamed
-from plboost.runtime.arrays import Array, Bytes
+from plboost.runtime.arrays import Array, Bytes, Ints
+
+if TYPE_CHECKING:
+    from plboost.data.text_search import TextSearch
 
 MAX_BINS = 255
 MISSING_BIN = 0
@@ -18,7 +22,7 @@ MISSING_BIN = 0
 # Writes the bins of rows start:start + len(out). It does not call Polars, so any thread may run it.
 Binner = Callable[[int, Bytes], None]
 
-_GRID_PAYS_FROM_ROWS = 4096
+_KERNELS_PAY_FROM_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -38,25 +42,25 @@ class OrderedBins:
         return len(self.edges) + 1
 
     def binner(self, column: pl.Series, *, compiled: bool = True) -> Binner:
-        domain, values, missing = store(column)
-        key = domain, compiled and len(values) >= _GRID_PAYS_FROM_ROWS
+        domain, chunks = domain_of(column.dtype), Chunks(as_plain_numbers(column))
+        key = domain, compiled and len(column) >= _KERNELS_PAY_FROM_ROWS
         search = self._searches.get(key) or self._searches.setdefault(key, self._search(*key))
 
         def write(start: int, out: Bytes) -> None:
-            rows = slice(start, start + len(out))
-            search(values[rows], out)
-            if missing is not None:
-                out *= ~missing[rows]
+            for chunk, bins in chunks.filling(start, out):
+                search(domain.stored(chunk.values), bins)
+                if chunk.validity is not None:
+                    bins *= chunk.present()
 
         return write
 
-    def _search(self, domain: Domain, by_grid: bool) -> Callable[[Array, Bytes], None]:
+    def _search(self, domain: Domain, compiled: bool) -> Callable[[Array, Bytes], None]:
         edges = domain.floor(self.edges)
         first_bin = self.count - len(edges)
-        if by_grid:
-            from plboost.data.bin_search import BinSearch  # loads Numba
+        if compiled:
+            from plboost.data.bin_search import bin_search  # loads Numba
 
-            return BinSearch(edges, first_bin)
+            return bin_search(edges, first_bin)
 
         def search(values: Array, out: Bytes) -> None:
             out[:] = (edges.searchsorted(values) + first_bin) * (values == values)
@@ -86,31 +90,56 @@ class CategoryBins:
     def _bin_of_code(self) -> Array:
         return np.array([*self.bins, MISSING_BIN], np.min_scalar_type(self.count))
 
+    @cached_property
+    def _search(self) -> "TextSearch":
+        from plboost.data.text_search import TextSearch  # loads Numba
+
+        return TextSearch(self.categories)
+
     def of(self, column: pl.Series, by_position: Array | None = None) -> Array:
         """The bin of each value of a String, Categorical or Enum column.
 
         `by_position` replaces the bins: an entry for each category, then one for missing.
         """
+        table = self._bin_of_code if by_position is None else by_position
+        self.binner(column, by_position=table)(0, bins := np.empty(len(column), table.dtype))
+        return bins
+
+    def binner(self, column: pl.Series, *, compiled: bool = True, by_position: Array | None = None) -> Binner:
         column, table = unnamed(column), self._bin_of_code if by_position is None else by_position
-        if column.dtype not in (pl.String, self.enum) and len(column) >= _GRID_PAYS_FROM_ROWS:
-            # Look each category up once. Its code means something only in this column.
-            codes = column.to_physical()
-            names = column.dtype.categories  # type: ignore[attr-defined]
-            if (highest := codes.max()) is not None and int(highest) < len(column):  # type: ignore[arg-type]
+        is_long = bool(self.categories) and len(column) >= _KERNELS_PAY_FROM_ROWS
+        if column.dtype == pl.String and is_long:
+            return partial(_write_texts, Chunks(column), self._search, table)
+        if column.dtype != self.enum:
+            if is_long and (column.to_physical().max() or 0) < len(column):  # type: ignore[operator]
+                # Look each category up once. Its code means something only in this column.
+                names = column.dtype.categories  # type: ignore[attr-defined]
                 names = names if isinstance(names, pl.Series) else names.to_series()
-                return _look_up(np.concatenate([self.of(names, table), table[-1:]]), codes)
-        return _look_up(table, column.cast(self.enum, strict=False).to_physical())
+                table = np.append(self.of(names, table), table[-1:])
+            elif is_long:
+                return self.binner(column.cast(pl.String), by_position=table)
+            else:
+                column = column.cast(self.enum, strict=False)
+        return partial(_write_codes, Chunks(column.to_physical()), table)
 
-    def binner(self, column: pl.Series, *, compiled: bool = True) -> Binner:
-        bins = self.of(column)
-        return lambda start, out: np.copyto(out, bins[start : start + len(out)])
+
+def _write_texts(chunks: Chunks, search: "TextSearch", table: Array, start: int, out: Array) -> None:
+    for chunk, bins in chunks.filling(start, out):
+        search(chunk, positions := np.empty(len(bins), np.int64))
+        _take(table, positions, bins)
 
 
-def _look_up(table: Array, codes: pl.Series) -> Array:
+def _write_codes(chunks: Chunks, table: Array, start: int, out: Array) -> None:
     """Nulls take the last entry."""
-    if codes.has_nulls():
-        codes = codes.cast(pl.UInt32).fill_null(len(table) - 1)
-    return table.take(codes.to_numpy(), axis=0)
+    for chunk, bins in chunks.filling(start, out):
+        codes = chunk.values.astype(np.int64)
+        if chunk.validity is not None:
+            codes[chunk.present() == 0] = len(table) - 1
+        _take(table, codes, bins)
+
+
+def _take(table: Array, positions: Ints, out: Array) -> None:
+    table.astype(out.dtype, copy=False).take(positions, out=out, mode="clip")  # any other mode copies
 
 
 Bins = OrderedBins | CategoryBins

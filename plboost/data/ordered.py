@@ -21,6 +21,18 @@ Threshold = int | float
 NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "day": 86_400 * 10**9}
 _EXACT_IN_FLOAT = 2**53
 _INT64 = np.iinfo(np.int64)
+_PLAIN = {
+    pl.Float32,
+    pl.Float64,
+    pl.Int8,
+    pl.Int16,
+    pl.Int32,
+    pl.Int64,
+    pl.UInt8,
+    pl.UInt16,
+    pl.UInt32,
+    pl.UInt64,
+}
 
 
 class Domain(NamedTuple):
@@ -29,6 +41,13 @@ class Domain(NamedTuple):
     storage: type[Any]
     unit: int = 1
     shift: int = 0
+
+    def stored(self, plain: Array) -> Array:
+        """From the values of `as_plain_numbers`."""
+        if self.shift:
+            plain = (plain ^ np.uint64(self.shift)).view(np.int64)
+        stored = plain.astype(self.storage, copy=False)
+        return read_only(stored) if stored.flags.writeable else stored
 
     def floor(self, thresholds: Sequence[Threshold]) -> Array:
         """The largest storable value at or below each threshold. Those below every value are left out."""
@@ -71,21 +90,20 @@ class Stored(NamedTuple):
         return ~np.isnan(self.values) if self.missing is None else ~self.missing
 
 
-def store(column: pl.Series) -> Stored:
-    dtype, column = column.dtype, unnamed(column)
-    domain = domain_of(dtype)
+def as_plain_numbers(column: pl.Series) -> pl.Series:
+    """In a dtype that NumPy has, which takes no copy of most columns."""
+    if type(dtype := column.dtype) in _PLAIN:
+        return column
     if dtype.is_temporal():
-        column = column.to_physical()
-    if domain.storage is not np.int64:
-        wanted = pl.Float32 if domain.storage is np.float32 else pl.Float64
-        return Stored(
-            domain, read_only((column if dtype == wanted else column.cast(wanted)).to_numpy()), None
-        )
-    missing = column.is_null().to_numpy() if column.has_nulls() else None
-    values = (column if missing is None else column.fill_null(0)).to_numpy()
-    if domain.shift:
-        values = (values ^ np.uint64(domain.shift)).view(np.int64)
-    return Stored(domain, read_only(values), missing)
+        return unnamed(column).to_physical()
+    return column.cast(pl.UInt8 if dtype == pl.Boolean else pl.Float32 if dtype == pl.Float16 else pl.Float64)
+
+
+def store(column: pl.Series) -> Stored:
+    domain, column = domain_of(column.dtype), unnamed(as_plain_numbers(column))
+    if domain.storage is not np.int64 or not column.has_nulls():
+        return Stored(domain, domain.stored(column.to_numpy()), None)
+    return Stored(domain, domain.stored(column.fill_null(0).to_numpy()), column.is_null().to_numpy())
 
 
 def midpoints(below: Array, above: Array, domain: Domain) -> tuple[Threshold, ...]:
