@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
-import numpy as np
 import polars as pl
 
 from plboost.data.bins import CategoryBins
@@ -92,12 +91,6 @@ def add_in_halves(terms: list[T], add: Callable[[T, T], T]) -> T:
         return terms[0]
     half = len(terms) // 2
     return add(add_in_halves(terms[:half], add), add_in_halves(terms[half:], add))
-
-
-def splits_by_input(ensemble: Ensemble) -> dict[int, int]:
-    """How many splits each input has, for those that have any."""
-    used, counts = np.unique(ensemble.nodes.feature[ensemble.is_split], return_counts=True)
-    return dict(zip(used.tolist(), counts.tolist(), strict=True))
 
 
 def _operands(booster: Booster, language: Language[T]) -> Callable[[str], Operand[T]]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plboost.convert.formula import EXACT_IN_FLOAT, Operand, formula, splits_by_input
+from plboost.convert.formula import EXACT_IN_FLOAT, Operand, formula
 from plboost.convert.onnx_graph import DOUBLE, INT64, MISSING_TEXT, ML_DOMAIN, STRING, Graph, Tensor, onnx
 from plboost.data.bins import Bins, CategoryBins, OrderedBins
 from plboost.data.derived import Derived
@@ -122,7 +122,7 @@ class _ModelGraph(Graph):
 
     def tree_terms(self, ensemble: Ensemble, inputs: Callable[[int], Operand[Tensor]]) -> list[list[Tensor]]:
         columns, thresholds = {}, np.zeros(len(ensemble.is_split))
-        for index in splits_by_input(ensemble):
+        for index in ensemble.used_features:
             columns[index], edges = self._as_floats(inputs(index), ensemble.bins[index])
             splits = (ensemble.nodes.feature == index) & ~ensemble.is_categorical
             thresholds[splits] = np.append(edges, np.inf)[ensemble.nodes.cut[splits] - 1]

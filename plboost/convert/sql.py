@@ -4,7 +4,7 @@ from typing import Literal
 
 from plboost.convert.branches import LISTED_CHARACTERS, listed_characters
 from plboost.convert.dialects import DuckDb, Postgres, Spark
-from plboost.convert.formula import formula, splits_by_input
+from plboost.convert.formula import formula
 from plboost.convert.sql_language import Sql
 from plboost.data.bins import CategoryBins
 from plboost.errors import PlboostError, suggest
@@ -36,9 +36,9 @@ def expected_bytes(booster: Booster) -> int:
     size, inputs = 0, booster.inputs
     for ensemble in booster.ensembles:
         size += _BYTES_FOR_A_VALUE * int((~ensemble.is_split).sum()) * len(ensemble.outputs)
-        for index, splits in splits_by_input(ensemble).items():
-            size += splits * (_BYTES_FOR_A_SPLIT + len(inputs[index].name.encode()))
+        for index, splits in ensemble.splits_by_feature().items():
+            size += len(splits) * (_BYTES_FOR_A_SPLIT + len(inputs[index].name.encode()))
             if isinstance(bins := ensemble.bins[index], CategoryBins):
                 names = listed_characters(bins.categories)
-                size += names + splits * min(names // 2, max(LISTED_CHARACTERS, bins.count))
+                size += names + len(splits) * min(names // 2, max(LISTED_CHARACTERS, bins.count))
     return size

@@ -57,7 +57,7 @@ class Derived:
     def expression(self, sources: Sequence[Feature], values: Sequence[pl.Expr]) -> pl.Expr:
         """From each source's feature and its values."""
         if self.recipe in CALENDAR:
-            return CALENDAR[self.recipe](_on_clock_of(sources[0], values[0]))
+            return _calendar_part(self.recipe, sources[0].time_zone, values[0])
         if self.recipe in ARITHMETIC:
             return ARITHMETIC[self.recipe](*(numbers.cast(pl.Float64) for numbers in values))
         if self.recipe == "pair":
@@ -81,13 +81,16 @@ def text_in_pair(feature: Feature, values: pl.Expr) -> pl.Expr:
     return pl.when(is_whole).then(number).cast(pl.Int64).cast(pl.String)
 
 
-def _on_clock_of(feature: Feature, instants: pl.Expr) -> pl.Expr:
+def _calendar_part(recipe: Recipe, zone: str | None, instants: pl.Expr) -> pl.Expr:
     """A date is its midnight, and no zone means UTC, as for a split on the column itself."""
     since = instants.cast(pl.Datetime("ms", "UTC")).to_physical()
-    known = pl.when(since.is_between(*CALENDAR_SPAN)).then(since).cast(pl.Datetime("ms"))
-    if feature.time_zone in (None, "UTC"):
-        return known
-    return known.dt.convert_time_zone(feature.time_zone).dt.replace_time_zone(None)  # once for all the parts
+    # Polars reads the clock once for all of a column's parts, as long as no condition lies inside it.
+    clock = since.clip(*CALENDAR_SPAN).cast(pl.Datetime("ms"))
+    if zone not in (None, "UTC"):
+        clock = clock.dt.convert_time_zone(zone).dt.replace_time_zone(None)
+    elif recipe != "time_of_day":
+        clock = clock.dt.date()  # whose parts are quicker to find
+    return pl.when(since.is_between(*CALENDAR_SPAN)).then(CALENDAR[recipe](clock))
 
 
 def require_parts(derived: Sequence[Derived], schema: Mapping[str, pl.DataType]) -> None:

@@ -5,15 +5,15 @@ A text column is looked up once, in all the names that its lanes and pairs know.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from plboost.data.bins import MISSING_BIN, CategoryBins, OrderedBins
+from plboost.data.bins import MISSING_BIN, Binner, CategoryBins, OrderedBins
 from plboost.data.derived import PAIR_SEPARATOR, text_in_pair
-from plboost.runtime.arrays import Array, Bytes
+from plboost.runtime.arrays import Array, Bytes, Ints
 from plboost.scoring.lanes import Lane
 from plboost.scoring.selecting import select
 from plboost.trees.booster import Booster
@@ -35,15 +35,16 @@ class _Vocabulary:
         table[positions] = entries
         return table
 
-    @cached_property
-    def look_up(self) -> Callable[[pl.Series], Array]:
-        positions = np.roll(
-            np.arange(len(self.position) + 1, dtype=np.min_scalar_type(len(self.position))), -1
-        )
-        return partial(self.bins.of, by_position=positions)
+    def look_up(self, texts: pl.Series) -> Binner:
+        """A writer of positions."""
+        return self._bins.binner(texts, by_position=self._positions)
 
     @cached_property
-    def bins(self) -> CategoryBins:
+    def _positions(self) -> Ints:
+        return np.roll(np.arange(len(self.position) + 1), -1)
+
+    @cached_property
+    def _bins(self) -> CategoryBins:
         return CategoryBins(tuple(self.position), ())
 
 
@@ -114,30 +115,25 @@ class LaneBinner:
         table[cells] = positions
         return _Pair((sources[0], sources[1]), (parts[0], parts[1]), table)
 
-    def writer(self, frame: pl.DataFrame, *, compiled: bool = True) -> Callable[[int, Bytes], None]:
+    def writer(self, frame: pl.DataFrame) -> Callable[[int, Bytes], None]:
         """A function that fills `out[lane, row]` from a first row on. It does not call Polars."""
         values = {
             index: self.inputs[index].conform(frame.get_column(self.inputs[index].name))
             for index in self.reads
         }
-        writers = [(row, bins.binner(values[index], compiled=compiled)) for row, index, bins in self.ordered]
+        writers = [(row, bins.binner(values[index])) for row, index, bins in self.ordered]
         numbers = [index for index in self._texts if self.inputs[index].is_numeric]
         digits = [text_in_pair(self.inputs[index], pl.nth(at)) for at, index in enumerate(numbers)]
         values.update(zip(numbers, select([values[index] for index in numbers], digits), strict=True))
-        texts = [index for index in self._texts if values[index].dtype == pl.String]
-        casts = [
-            pl.nth(at).cast(self.vocabularies[index].bins.enum, strict=False)
-            for at, index in enumerate(texts)
-        ]
-        values.update(zip(texts, select([values[index] for index in texts], casts), strict=True))
         looked_up = {index: self.vocabularies[index].look_up(values[index]) for index in self._texts}
 
         def write(start: int, out: Bytes) -> None:
             for row, write_lane in writers:
                 write_lane(start, out[row])
-            self._write_texts(
-                {index: at[start : start + out.shape[1]] for index, at in looked_up.items()}, out
-            )
+            positions = {index: np.empty(out.shape[1], np.int64) for index in looked_up}
+            for index, write_positions in looked_up.items():
+                write_positions(start, positions[index])
+            self._write_texts(positions, out)
 
         return write
 
@@ -147,7 +143,7 @@ class LaneBinner:
                 of_left.take(positions[left]) + of_right.take(positions[right])
             )
         for index, tables in self.tables.items():
-            at = positions[index].astype(np.intp)
+            at = positions[index].astype(np.intp, copy=False)
             for row, table in tables:
                 table.take(at, out=out[row], mode="clip")  # any other mode copies
 

@@ -26,7 +26,9 @@ def scoring_batches(
     """
     optional = {} if weight is None else {weight: pl.Float64()}
     dtypes = optional | scorer.booster.dtypes
-    source = open_source(data, storage_options=storage_options, dtypes=dtypes, categories=scorer.booster.categories)
+    source = open_source(
+        data, storage_options=storage_options, dtypes=dtypes, categories=scorer.booster.categories
+    )
     with source.reading():
         scorer.check(source.frame.collect_schema())
         if ordered:

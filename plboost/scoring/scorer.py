@@ -1,6 +1,5 @@
 """Predictions for a frame, and the elementwise expression that makes them."""
 
-import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -22,9 +21,6 @@ from plboost.scoring.forest import Forest
 from plboost.scoring.inputs import Inputs
 from plboost.scoring.selecting import select
 from plboost.trees.booster import Booster
-
-# Rows times trees that NumPy can walk in the time that Numba takes to load, and its overhead for each tree.
-_WALKS_WITHOUT_NUMBA, _WALKS_FOR_A_TREE = 5_000_000, 4000
 
 
 def elementwise(
@@ -58,12 +54,11 @@ class _Binding:
 
 
 class Scorer:
-    """Safe to call from many threads. `one_off` is for a scorer that may do too little to repay loading Numba."""
+    """Safe to call from many threads."""
 
-    def __init__(self, booster: Booster, *, one_off: bool = False) -> None:
+    def __init__(self, booster: Booster, *, one_off: bool = False) -> None:  # BRIDGE
         self.booster = booster
         self._starts = np.array(booster.starts)[:, None]
-        self._walks_left = _WALKS_WITHOUT_NUMBA if one_off and "numba" not in sys.modules else -1
         self._last_binding: _Binding | None = None
         self._responses: dict[Output, pl.Expr] = {}
 
@@ -160,17 +155,12 @@ class Scorer:
         (binding, frame), height, forest = self._bind(frame), frame.height, self._forest
         if height > FEW_ROWS or self._needs_queries:
             refuse_if_forked()
-        raw = self._starts.repeat(height, axis=1)
+        raw = self._starts if height > FEW_ROWS else self._starts.repeat(height, axis=1)
         for offset in self._offsets(frame):
-            raw += offset
-        if not height:
-            return raw
-        self._walks_left -= (height + _WALKS_FOR_A_TREE) * forest.leaves_added
-        if self._walks_left >= 0:
-            forest.add_without_numba(self._binned.added_to(frame), raw)
-        elif height > FEW_ROWS:
-            forest.add(self._binned.added_to(frame), raw)
-        else:
+            raw = raw + offset
+        if height > FEW_ROWS:
+            return forest.added_to(raw, self._binned.added_to(frame))
+        if height:
             inputs = self._split_on.added_to(frame)
             binding.few_rows = binding.few_rows or FewRowsBinner(forest.binner, inputs.schema)
             forest.add_few(binding.few_rows(inputs), raw)

@@ -1,1 +1,1 @@
-"""Fitted trees, and the kernels that route rows through them."""
+"""Trees as arrays, the booster that holds them, and the model file."""

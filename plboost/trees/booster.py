@@ -73,10 +73,6 @@ class Booster:
             rounds[ensemble.outputs] += len(ensemble)
         return int(rounds.max())
 
-    def ensembles_of(self, output: int) -> list[Ensemble]:
-        """The trees that move one output, with only that output's value in each leaf."""
-        return [ensemble.of_output(output) for ensemble in self.ensembles if output in ensemble.outputs]
-
     def split_totals(self) -> Floats:
         """For each input, the summed gain of its splits and their number, as two rows."""
         totals = np.zeros((2, len(self.inputs)))

@@ -1,6 +1,7 @@
 """A kernel is loaded when its file is sound and current, and compiled again when not."""
 
 import importlib
+import subprocess
 import sys
 
 import numba
@@ -70,6 +71,11 @@ def test_a_changed_subkernel_in_another_module_is_noticed(load, tmp_path):
 def test_a_changed_number_in_another_module_is_noticed(load, tmp_path):
     (tmp_path / "cached_number.py").write_text("START = 100")
     assert [load(), load()] == [(102, False), (102, True)]
+
+
+def test_loading_a_kernel_leaves_the_compiler_unimported(load, tmp_path):
+    script = "import sys, cached_outer; print(cached_outer.twice(0), 'numba.np.linalg' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "2 False\n"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the user's cache folder as Linux does")
