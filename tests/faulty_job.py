@@ -6,6 +6,8 @@ import resource
 import signal
 import sys
 import time
+from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
 from unittest.mock import patch
 
@@ -29,35 +31,58 @@ _IMPORTS = [
 cpu_target.target_context.refresh()
 
 
-def run_job(target, source, fault, **settings):
-    """The process's exit code, and the error that it caught. The model is `model.json` beside the source."""
+def run_jobs(target, source, faults, **settings):
+    """Run a job once for each fault, in one process, and yield the error that it caught or its exit code.
+
+    The model is `model.json` beside the source.
+    """
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(_IMPORTS)
-    errors = context.SimpleQueue()
-    process = context.Process(target=_job, args=(target, source, fault, settings, errors))
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_jobs, args=(target, source, settings, theirs), daemon=True)
     with patch.dict(
         os.environ, PYTHONPATH=os.pathsep.join(sys.path)
     ):  # Python 3.11 preloads without our path.
         process.start()
-    process.join(300)
-    return process.exitcode, "" if errors.empty() else errors.get()
-
-
-def _job(target: Target, source: Path, fault, settings, errors):
-    model = pb.load(source.parent / "model.json")
-    _arrange(fault)
+    theirs.close()
     try:
-        model.score(source, target.address, **target.settings | settings)
-    except (pb.PlboostError, KeyboardInterrupt) as error:
-        errors.put(repr(error))
+        for fault in faults:
+            ours.send(fault)
+            assert ours.poll(300)
+            try:
+                yield ours.recv()
+            except EOFError:
+                process.join()
+                yield process.exitcode
+    finally:
+        process.kill()
+        process.join()
+
+
+def run_job(target, source, fault, **settings):
+    (outcome,) = run_jobs(target, source, [fault], **settings)
+    return outcome
+
+
+def _jobs(target: Target, source: Path, settings, parent):
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    model = pb.load(source.parent / "model.json")
+    while fault := parent.recv():
+        outcome = "No error"
+        with ExitStack() as undo:
+            _arrange(fault, undo)
+            try:
+                model.score(source, target.address, **target.settings | settings)
+            except (pb.PlboostError, KeyboardInterrupt) as error:
+                outcome = repr(error)
+        parent.send(outcome)
 
 
 def _around(owner, name, *, before=lambda: None, after=lambda: None, call=1):
-    original, seen = getattr(owner, name), []
+    original, calls = getattr(owner, name), count(1)
 
     def wrapper(*args, **kwargs):
-        seen.append(None)
-        is_due = len(seen) == call
+        is_due = next(calls) == call
         if is_due:
             before()
         result = original(*args, **kwargs)
@@ -65,7 +90,7 @@ def _around(owner, name, *, before=lambda: None, after=lambda: None, call=1):
             after()
         return result
 
-    setattr(owner, name, wrapper)
+    return patch.object(owner, name, wrapper)
 
 
 def _die():
@@ -77,14 +102,15 @@ def _interrupt():
     time.sleep(0.2)
 
 
-def _arrange(fault):
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+def _arrange(fault, undo):
     event, _, moment = fault.partition(" ")
     action = _die if event == "killed" else _interrupt
     if fault == "disk full":
-        resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, limits[1]))
+        undo.callback(resource.setrlimit, resource.RLIMIT_FSIZE, limits)
     elif moment == "while scoring":
-        _around(job.Tally, "add", after=action, call=3)
+        undo.enter_context(_around(job.Tally, "add", after=action, call=3))
     else:
         commits = [
             (parquet_file, "put_in_place"),
@@ -93,4 +119,4 @@ def _arrange(fault):
             (iceberg.ResolvingCatalog, "commit_table"),
         ]
         for owner, name in commits:
-            _around(owner, name, **{moment.removesuffix(" the commit"): action})
+            undo.enter_context(_around(owner, name, **{moment.removesuffix(" the commit"): action}))

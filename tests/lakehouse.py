@@ -1,13 +1,15 @@
 """Real destinations of every kind, and a local S3, for the batch job tests."""
 
+import json
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import polars as pl
@@ -60,6 +62,13 @@ def scored(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(claims_model().predict(rows))
 
 
+@lru_cache(maxsize=1)
+def _catalog(**properties: str) -> Any:
+    from pyiceberg.catalog.sql import SqlCatalog
+
+    return SqlCatalog("lake", **properties)
+
+
 @dataclass
 class Target:
     """A destination in `folder`, read back with each format's own reader."""
@@ -70,8 +79,7 @@ class Target:
     def __post_init__(self) -> None:
         self.folder.mkdir(exist_ok=True)
         if self.kind == "iceberg":
-            with self.catalog() as catalog:
-                catalog.create_namespace_if_not_exists("risk")
+            self.catalog().create_namespace_if_not_exists("risk")
 
     @property
     def address(self) -> str:
@@ -94,9 +102,7 @@ class Target:
         }[self.kind]
 
     def catalog(self) -> Any:
-        from pyiceberg.catalog.sql import SqlCatalog
-
-        return SqlCatalog("lake", **self.settings["storage_options"])
+        return _catalog(**self.settings["storage_options"])
 
     def table(self) -> Any:
         if self.kind == "iceberg":
@@ -171,18 +177,20 @@ class Target:
             return hidden | data
         if self.kind in ("file", "folder"):
             return hidden
-        table = self.table()
         if self.kind == "iceberg":
-            tasks = [
-                task
-                for each in table.snapshots()
-                for task in table.scan(snapshot_id=each.snapshot_id).plan_files()
-            ]
-            return hidden | data - {task.file.file_path.removeprefix("file://") for task in tasks}
-        for version in range(table.version() + 1):
-            table.load_as_version(version)
-            data -= set(table.file_uris())
-        return hidden | data
+            table = self.table()
+            manifests = {
+                each.manifest_path: each for one in table.snapshots() for each in one.manifests(table.io)
+            }
+            entries = (entry for each in manifests.values() for entry in each.fetch_manifest_entry(table.io))
+            return hidden | data - {entry.data_file.file_path.removeprefix("file://") for entry in entries}
+        log = (
+            line
+            for file in self.folder.glob("scores/_delta_log/*.json")
+            for line in file.read_bytes().splitlines()
+        )
+        added = (action["add"]["path"] for action in map(json.loads, log) if "add" in action)
+        return hidden | data - {f"{self.address}/{unquote(path)}" for path in added}
 
 
 @pytest.fixture(params=KINDS)

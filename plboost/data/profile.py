@@ -12,9 +12,8 @@ from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
-import polars as pl
 
-from plboost.data.ordered import NANOSECONDS, Stored, Threshold, store
+from plboost.data.ordered import NANOSECONDS, Domain, Stored, Threshold
 from plboost.data.schema import Feature
 from plboost.runtime.arrays import Array, Floats, Ints
 
@@ -37,17 +36,22 @@ FEWEST_ROWS_NAMED = 5
 
 _DECILES = np.arange(1, 10) / 10
 _LARGEST = 1e300
+_SLACK = np.abs(SENTINELS) * 1e-7
 
 
 def as_floats(column: Stored) -> Floats:
     """The values that are present, in the canonical unit."""
-    return (column.values[column.present()].astype(np.float64) + column.domain.shift) * column.domain.unit
+    return _canonical(column.values[column.present()], column.domain)
+
+
+def _canonical(values: Array, domain: Domain) -> Floats:
+    numbers = values.astype(np.float64, copy=False)
+    return (numbers + domain.shift) * domain.unit if (domain.shift, domain.unit) != (0, 1) else numbers
 
 
 def count_sentinels(rising: Floats) -> Ints:
     """How often each of SENTINELS occurs, also as a 32-bit float."""
-    slack = np.abs(SENTINELS) * 1e-7
-    counts: Ints = rising.searchsorted(SENTINELS + slack, "right") - rising.searchsorted(SENTINELS - slack)
+    counts: Ints = rising.searchsorted(SENTINELS + _SLACK, "right") - rising.searchsorted(SENTINELS - _SLACK)
     return counts
 
 
@@ -61,26 +65,31 @@ def summary_of(counts: list[int], sentinels: Mapping[str, int] = {}, **more: Any
     return {"counts": counts, "peaks": peaks, **more}
 
 
-def summarise_ordered(values: pl.Series) -> Summary:
+def summarise_ordered(column: Stored) -> Summary:
     """For numbers, dates and times, in training order."""
-    column = store(values)
-    present = column.values[column.present()]
+    rows, is_present = len(column.values), column.present()
+    present = column.values if is_present.all() else column.values[is_present]
     rising = np.sort(present)
-    finite = rising[np.isfinite(rising)]
+    finite = (
+        rising[rising.searchsorted(-np.inf, "right") : rising.searchsorted(np.inf)]
+        if rising.dtype.kind == "f"
+        else rising
+    )
     if not len(finite):
-        return summary_of([len(values) - len(rising), len(rising)])
+        return summary_of([rows - len(rising), len(rising)])
     edges = _edges(Stored(column.domain, finite, None))
     reached = rising.searchsorted(column.domain.floor(edges), "right").tolist()
     reached = [0] * (1 + len(edges) - len(reached)) + reached + [len(rising)]
 
-    numbers = as_floats(Stored(column.domain, finite, None))
-    sizes = np.sort(np.abs(numbers[numbers != 0])) if numbers[0] < 0 else numbers[numbers > 0]
+    numbers = _canonical(finite, column.domain)
+    negative, positive = numbers[: numbers.searchsorted(0)], numbers[numbers.searchsorted(0, "right") :]
+    sizes = np.sort(np.concatenate([-negative[::-1], positive]), kind="stable")  # which merges the two runs
     sizes = quantiles_of(sizes, SIZE_LEVELS).clip(1 / _LARGEST, _LARGEST) if len(sizes) else sizes
     outwards = [0.9] * 4 + [1] + [1.1] * 4  # so that rounding leaves no training value beyond a tail
     rises, falls = (np.count_nonzero(test(present[1:], present[:-1])) for test in (np.greater, np.less))
     sentinels = zip(SENTINELS.tolist(), count_sentinels(numbers).tolist(), strict=True)
     return summary_of(
-        [len(values) - len(rising), *(high - low for low, high in pairwise(reached))],
+        [rows - len(rising), *(high - low for low, high in pairwise(reached))],
         {repr(value): count for value, count in sentinels if count >= FEWEST_ROWS_NAMED},
         edges=edges,
         sizes=[float(f"{size * nudge:.2g}") for size, nudge in zip(sizes, outwards, strict=False)],
@@ -91,7 +100,7 @@ def summarise_ordered(values: pl.Series) -> Summary:
 def _edges(column: Stored) -> list[Threshold]:
     """Just below the least value, and just above each decile and the greatest value, as round numbers."""
     (_, unit, shift), rising, _ = column
-    deciles = np.unique(quantiles_of(rising, _DECILES))
+    deciles = quantiles_of(rising, _DECILES)
     first, end = rising.searchsorted(deciles), rising.searchsorted(deciles, "right")
     before_common = rising[first[(first > 0) & (10 * (end - first) > len(rising))] - 1]
     cuts = [*deciles.tolist(), *before_common.tolist(), rising[-1].item()]

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from plboost.data.bins import CategoryBins, OrderedBins
+from plboost.data.ordered import Stored, store
 from plboost.data.profile import (
     FEWEST_ROWS_NAMED,
     Profile,
@@ -19,11 +20,13 @@ from plboost.data.profile import (
 from plboost.data.schema import Feature, unnamed
 from plboost.evaluation.gauges import Gauge, OrderedGauge, Role, TextGauge
 from plboost.losses.outputs import PREDICTION
+from plboost.runtime.threads import in_parallel
 from plboost.scoring.inputs import Inputs
 from plboost.scoring.scorer import Scorer
 from plboost.trees.booster import Booster
 
 _NAMES_PROFILED, _MOST_VALUES_PREDICTED = 20, 1 << 21
+_THREADS_PAY_FROM_ROWS = 1 << 14
 #: A feature matters from this share of the model's gain, or from half an even share if that is less.
 _GAIN_THAT_MATTERS = 0.01
 
@@ -141,17 +144,28 @@ def make_profile(
     }
     step = math.ceil(len(sample) * len(booster.outputs) / _MOST_VALUES_PREDICTED)
     prediction = Scorer(booster).predict(sample.gather_every(step) if step > 1 else sample)
-    for gauge, values in zip(watch.gauges, watch.columns(sample, prediction), strict=True):
+    measured = list(zip(watch.gauges, watch.columns(sample, prediction), strict=True))
+    stored = {
+        gauge: store(values)
+        for gauge, values in measured
+        if gauge.feature.type not in ("category", "nested", "empty")
+    }
+    ordered = dict(zip(stored, _summarise_all(list(stored.values()), len(sample)), strict=True))
+    for gauge, values in measured:
         name, group = gauge.feature.name, "predictions" if gauge.role == "prediction" else "columns"
         if isinstance(gauge, TextGauge):
             summary = _summarise_text(gauge, values, _NAMES_PROFILED * (name in split_on))
-        elif gauge.feature.type in ("nested", "empty"):
-            summary = summary_of(gauge.count(values).tolist())
         else:
-            summary = summarise_ordered(values)
+            summary = ordered.get(gauge) or summary_of(gauge.count(values).tolist())
         before = (earlier or {}).get(group, {}).get(name)
         profile[group][name] = summary if before is None else widened(summary, before)
     return profile
+
+
+def _summarise_all(columns: list[Stored], rows: int) -> list[Summary]:
+    if rows < _THREADS_PAY_FROM_ROWS:
+        return list(map(summarise_ordered, columns))
+    return in_parallel(lambda at: summarise_ordered(columns[at]), len(columns))
 
 
 def _summarise_text(gauge: TextGauge, values: pl.Series, most_names: int) -> Summary:

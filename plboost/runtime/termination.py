@@ -1,10 +1,15 @@
-"""SIGTERM, which is how schedulers stop a job, unwinding the stack as Ctrl-C does."""
+"""SIGTERM, which schedulers send, unwinding the stack as Ctrl-C does, and a clean exit after either."""
 
+import atexit
 import signal
 import socket
+import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_LONGEST_WAIT_SECONDS, _QUIET_SECONDS = 30.0, 0.05
 
 
 class Terminated(SystemExit):
@@ -51,6 +56,10 @@ def cleaning_up_on_sigterm() -> Iterator[None]:
         try:
             signal.signal(signal.SIGTERM, handle)
             yield
+        except BaseException:
+            atexit.unregister(_wait_for_callbacks)
+            atexit.register(_wait_for_callbacks)
+            raise
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             signal.set_wakeup_fd(other)
@@ -61,3 +70,15 @@ def cleaning_up_on_sigterm() -> Iterator[None]:
         told.close()
         if received:
             raise Terminated from None
+
+
+def _wait_for_callbacks() -> None:
+    """A stopped query's threads may still be inside Python functions, and would abort a process that exits."""
+    started = busy = time.monotonic()
+    while (now := time.monotonic()) - started < _LONGEST_WAIT_SECONDS:
+        ours = {each.ident for each in threading.enumerate() if not each.name.startswith("Dummy-")}
+        if sys._current_frames().keys() - ours:
+            busy = now
+        elif now - busy >= _QUIET_SECONDS:
+            return
+        time.sleep(_QUIET_SECONDS / 10)

@@ -17,6 +17,7 @@ from polars.testing.parametric import series
 from trips import MINUTES, TRIPS, trips, trips_model
 
 import plboost as pb
+from plboost.data.ordered import store
 from plboost.data.profile import require_profile, summarise_ordered
 from plboost.data.schema import Feature
 
@@ -158,7 +159,7 @@ ORDERED = [
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
 @given(st.sampled_from(ORDERED).flatmap(lambda dtype: series(dtype=dtype, min_size=1, max_size=30)))
 def test_any_column_has_a_summary_that_loads(values):
-    summary = json.loads(json.dumps(summarise_ordered(values), allow_nan=False))
+    summary = json.loads(json.dumps(summarise_ordered(store(values)), allow_nan=False))
     profile = {"rows": len(values), "sampled": len(values), "columns": {"x": summary}, "predictions": {}}
     require_profile(profile, [Feature.of("x", values.dtype)])
     if "edges" in summary:

@@ -7,18 +7,19 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
 import pytest
-from faulty_job import run_job
+from faulty_job import run_job, run_jobs
 from lakehouse import INCREMENTAL, MANY_FILES, claims, claims_model, scored, target  # noqa: F401
 
 import plboost as pb
 
 OLD, OTHER = claims(), claims(300, first_id=50_000)
 NEW = claims(32_000, first_id=1000).with_columns(region=pl.lit("north"))
-KILLED = (-signal.SIGKILL, "")
+KILLED = -signal.SIGKILL
 
 
 @pytest.fixture(scope="module")
@@ -33,12 +34,15 @@ def source(tmp_path_factory):
 
 def meet_every_fault(target, source, how, expected):
     target.score(OLD)
-    for fault, message in [("interrupted while scoring", "Interrupt"), ("disk full", "too large")]:
-        assert message in run_job(target, source, fault, **how)[1]
+    outcomes = run_jobs(
+        target, source, ["interrupted while scoring", "disk full", "killed while scoring"], **how
+    )
+    for message in ("Interrupt", "too large"):
+        assert message in next(outcomes)
         target.assert_holds(OLD)
         assert not [stray for stray in target.strays() if not is_in_workspace(stray)]
-    for moment in ("while scoring", "before the commit"):
-        assert run_job(target, source, f"killed {moment}", **how) == KILLED
+    for outcome in chain(outcomes, run_jobs(target, source, ["killed before the commit"], **how)):
+        assert outcome == KILLED
         target.assert_holds(OLD)
         assert target.strays()
     assert run_job(target, source, "killed after the commit", **how) == KILLED
@@ -70,7 +74,7 @@ def test_so_is_every_incremental_write(target, source, how):
 def test_ctrl_c_at_the_commit_leaves_an_append_that_lands_once(target, source, moment):
     target.score(OLD)
     how = {"mode": "append", "job_id": "a"}
-    assert "Interrupt" in run_job(target, source, f"interrupted {moment} the commit", **how)[1]
+    assert "Interrupt" in run_job(target, source, f"interrupted {moment} the commit", **how)
     assert not target.strays()
     assert target.score(source, **how).already_landed == (moment == "after")
     target.assert_holds(OLD, NEW)
@@ -113,8 +117,8 @@ def test_a_source_that_fails_midway_changes_nothing(target, tmp_path, first_run)
     if not first_run:
         target.score(OLD)
     (tmp_path / "in").mkdir()
-    NEW.write_csv(tmp_path / "in/a.csv")
-    (tmp_path / "in/b.csv").write_text("id,age,region\n1,old,north\n")
+    NEW.head(2000).write_csv(tmp_path / "in/a.csv")
+    (tmp_path / "in/b.csv").write_text("age,id,region\nold,1,north\n")
     with pytest.raises(pb.PlboostError, match=r"b\.csv holds 'old'"):
         target.score(tmp_path / "in", mode="overwrite")
     assert not target.exists() if first_run else target.read().equals(scored(OLD))
