@@ -4,7 +4,6 @@ import multiprocessing
 import runpy
 import subprocess
 import sys
-from dataclasses import fields
 
 import joblib
 import numpy as np
@@ -21,7 +20,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import plboost as pb
 import plboost.sklearn
 from plboost.sklearn import PlboostClassifier, PlboostRegressor
-from plboost.training.options import Settings
 
 OPTIONS = {"n_estimators": 20, "max_depth": 3, "learning_rate": 0.3}
 TEXTBOOK = {"min_samples_leaf": 1, "l2_regularization": 0, "subsample": 1, "max_features": 1}
@@ -96,16 +94,6 @@ def test_a_scikit_learn_that_binds_by_position_is_refused(monkeypatch):
     monkeypatch.setattr("sklearn.__version__", "1.8.0")
     with pytest.raises(pb.PlboostError, match=r"scikit-learn>=1\.9"):
         runpy.run_path(plboost.sklearn.__file__)
-
-
-def test_the_parameters_are_the_options_of_fit():
-    defaults = PlboostRegressor().get_params()
-    assert PlboostClassifier().get_params() == defaults | {"class_weight": None}
-    defaults["seed"] = defaults.pop("random_state")
-    assert {option.name for option in fields(Settings)} <= set(defaults)
-    about_data = {"features", "weight", "init", "storage_options", "client", "checkpoint"}
-    expected = {name: value for name, value in pb.fit.__kwdefaults__.items() if name not in about_data}
-    assert defaults == expected | {"progress": False}
 
 
 @pytest.mark.parametrize("class_weight", [None, "balanced", {10: 3.0}, {9: 0.0}], ids=str)

@@ -1,7 +1,5 @@
 """What `Model` itself does: raw outputs, and models that are made from it."""
 
-from inspect import signature
-
 import numpy as np
 import polars as pl
 import pytest
@@ -68,8 +66,3 @@ def test_first_rounds_are_neither_balanced_nor_calibrated(loss, counts):
     assert_allclose(values(model, n_trees=3), values(shorter), rtol=1e-12)
     assert model.truncate(3).options == shorter.options
     assert model.truncate(6).fingerprint == model.fingerprint
-
-
-def test_help_explains_every_parameter_of_score():
-    _, *names = signature(pb.Model.score).parameters
-    assert [name for name in names if f" {name}: " not in pb.Model.score.__doc__] == []

@@ -62,7 +62,11 @@ def open_labelled(
         return data
     roles = labelled_roles(scorer, record)
     source = open_source(
-        data, storage_options=storage_options, dtypes=roles.dtypes, names=named_in(roles.names, also)
+        data,
+        storage_options=storage_options,
+        dtypes=roles.dtypes,
+        names=named_in(roles.names, also),
+        categories=scorer.booster.categories,
     )
     with source.reading():
         schema = source.frame.collect_schema()

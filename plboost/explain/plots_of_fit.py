@@ -23,6 +23,7 @@ from plboost.record import Record
 from plboost.scoring.scorer import Scorer
 
 CHARTED_ROWS = 500_000
+_MOST_BANDS = 100
 CLASSES_DRAWN = 8
 
 
@@ -138,12 +139,10 @@ class PlotsOfFit:
         storage_options: StorageOptions = None,
     ) -> Chart:
         """Both means in at most `bins` bands of the column `by`, feature or not, over bars of exposure."""
-        options = {
-            "bins": require_whole("bins", bins, 1, 100),
-            "label": label,
-            "storage_options": storage_options,
-        }
-        table = bands.actual_vs_predicted(self._scorer, self._record, data, by, **options)
+        bins = require_whole("bins", bins, 1, _MOST_BANDS)
+        table = bands.actual_vs_predicted(
+            self._scorer, self._record, data, by, bins=bins, label=label, storage_options=storage_options
+        )
         measures = self._measures.rate(label), self._measures.size
         return amounts.actual_vs_predicted_chart(_large_enough(table, min_rows), by, *measures)
 
@@ -158,16 +157,12 @@ class PlotsOfFit:
         storage_options: StorageOptions = None,
     ) -> Chart:
         """Actual, predicted and the predictions in the column `other`, in bands of how far those two disagree."""
-        options = {
-            "bins": require_whole("bins", bins, 1, 100),
-            "label": label,
-            "storage_options": storage_options,
-        }
-        table = bands.double_lift(self._scorer, self._record, data, other, **options)
-        measures, is_ratio = (
-            (self._measures.rate(label), self._measures.size),
-            self._outputs.link.name != "identity",
+        bins = require_whole("bins", bins, 1, _MOST_BANDS)
+        table = bands.double_lift(
+            self._scorer, self._record, data, other, bins=bins, label=label, storage_options=storage_options
         )
+        measures = self._measures.rate(label), self._measures.size
+        is_ratio = self._outputs.link.name != "identity"
         return amounts.double_lift_chart(_large_enough(table, min_rows), other, *measures, is_ratio=is_ratio)
 
     def ranking(

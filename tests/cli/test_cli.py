@@ -83,16 +83,21 @@ def test_an_error_is_one_line(arguments, message, capsys):
 
 def test_progress_is_silent_in_a_pipe_unless_asked_for():
     quiet, loud = (
-        subprocess.run([*COMMAND, *FIT, *flag], capture_output=True, check=True)
+        subprocess.run([*COMMAND, *FIT, "--n-estimators", "5", *flag], capture_output=True, check=True)
         for flag in ([], ["--progress"])
     )
     assert quiet.stderr == b""
     assert b"trees" in loud.stderr
 
 
+@pytest.fixture(scope="module")
+def unbroken():
+    return pb.fit(TABLE, "y", n_estimators=600, loss="huber")
+
+
 @pytest.mark.skipif(os.name != "posix", reason="sends signals")
 @pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
-def test_a_stopped_fit_writes_no_model_and_resumes(how):
+def test_a_stopped_fit_writes_no_model_and_resumes(how, unbroken):
     arguments = [*FIT, "--n-estimators", "600", "--loss", "huber", "--checkpoint", "fit.log"]
     with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True) as process:
         while process.poll() is None and not (
@@ -104,7 +109,7 @@ def test_a_stopped_fit_writes_no_model_and_resumes(how):
     assert (process.returncode, said) == ((130, "plboost: interrupted\n") if how == "SIGINT" else (-9, ""))
     assert sorted(os.listdir()) == ["fit.log", "t.parquet"]
     assert main(arguments) == 0
-    assert pb.load("m.json").fingerprint == pb.fit(TABLE, "y", n_estimators=600, loss="huber").fingerprint
+    assert pb.load("m.json").fingerprint == unbroken.fingerprint
 
 
 def test_a_small_job_scores_the_same_without_loading_numba():

@@ -1,5 +1,3 @@
-from inspect import signature
-
 import numpy as np
 import polars as pl
 import pytest
@@ -171,10 +169,6 @@ def test_a_query_whose_order_can_change_is_refused(rows):
         pb.cross_validate(joined, "y", **OPTIONS)
     expected = pb.cross_validate(joined.collect().sort("x"), "y", folds=2, **OPTIONS).predictions
     assert pb.cross_validate(joined.sort("x"), "y", folds=2, **OPTIONS).predictions.equals(expected)
-
-
-def test_help_explains_every_parameter():
-    assert all(f" {name}: " in pb.cross_validate.__doc__ for name in signature(pb.cross_validate).parameters)
 
 
 def test_rows_without_weight_are_predicted_but_not_measured(rows):

@@ -140,7 +140,7 @@ def test_curves_of_classes(pets, loans, rows):
         rows["loan"] == "bad", loans.predict(rows).struct["bad"]
     )
     best = (2 * precision * recall / np.maximum(precision + recall, 1e-9)).max()
-    assert any(f"F1 peaks at {best:.3f}" in text for text in drawn(loans.plot.thresholds(rows, label="bad")))
+    assert any(f"F1 peaks at {best:.1%}" in text for text in drawn(loans.plot.thresholds(rows, label="bad")))
 
 
 def test_confusion(pets, loans, rows):

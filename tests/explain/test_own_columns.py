@@ -42,7 +42,7 @@ def rows():
             "shop": random.choice(list("abc"), size),
             "kind": random.choice(list("xy"), size),
             "home": pl.DataFrame({"floor": 1, "rooms": random.integers(1, 5, size)}).to_struct(),
-            "vector": random.random((size, 3)),
+            "vector": random.random((size, 2)),
             "years": random.uniform(0.5, 2, size),
         }
     )
@@ -141,7 +141,7 @@ def test_a_trend_alone_makes_the_time_important(model, rows):
 
 SETTERS = {
     "home.rooms": lambda value: pl.col("home").struct.with_fields(rooms=value),
-    "vector[1]": lambda value: pl.concat_arr(0.0, value, 0.0).alias("vector"),
+    "vector[1]": lambda value: pl.concat_arr(0.0, value).alias("vector"),
 }
 
 

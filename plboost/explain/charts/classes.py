@@ -83,7 +83,7 @@ def thresholds_chart(curve: Curve, note: str) -> Chart:
         )
     )
     chart = alt.layer(lines, style.guide(threshold=[best["threshold"]] * 2, value=[0, 1]))
-    subtitle = f"{note}. F1 peaks at {best['F1']:.3f}, near {best['threshold']:.2g}"
+    subtitle = f"{note}. F1 peaks at {best['F1']:.1%}, from a threshold of {best['threshold']:.2g}"
     return style.finished(chart, "By threshold", subtitle)
 
 
