@@ -12,7 +12,6 @@ from pathlib import Path
 from unittest.mock import patch
 
 from lakehouse import Target
-from numba.core.registry import cpu_target
 
 import plboost as pb
 from plboost.io.publish import delta, folder_swap, iceberg, parquet_file
@@ -21,6 +20,7 @@ from plboost.jobs import job
 # Starting these takes longer than a job does, so it is done once, in a process that each job is forked from.
 _IMPORTS = [
     "faulty_job",
+    "numba",
     "deltalake",
     "pyiceberg.catalog.sql",
     "pyiceberg.io.pyarrow",
@@ -28,7 +28,6 @@ _IMPORTS = [
     "pandas",
     "rich.console",
 ]
-cpu_target.target_context.refresh()
 
 
 def run_jobs(target, source, faults, **settings):

@@ -1,8 +1,8 @@
-"""The hot loops of a job's drift figures."""
+"""The hot loop of a job's drift figures."""
 
 import numpy as np
 
-from plboost.runtime.arrays import Array, Bytes, Ints
+from plboost.runtime.arrays import Array, Ints
 from plboost.runtime.kernels import kernel
 
 _CHUNK = 2048
@@ -18,9 +18,3 @@ def count_up_to(values: Array, edges: Array, counts: Ints) -> None:
             for row in range(len(chunk)):
                 count = np.int32(count + np.int32(chunk[row] <= edge))
             counts[index] += count
-
-
-@kernel
-def count_codes(codes: Array, cell_of_code: Bytes, counts: Ints) -> None:
-    for code in codes:
-        counts[cell_of_code[code]] += 1

@@ -1,6 +1,5 @@
 """Counting a column's values in the cells of its training profile, and comparing the two."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,7 +12,7 @@ from plboost.data.bins import CategoryBins, OrderedBins
 from plboost.data.ordered import Domain, store
 from plboost.data.profile import MISSING, OTHER, UNSEEN, Summary
 from plboost.data.schema import Feature, count_missing
-from plboost.runtime.arrays import Array, Bytes, Floats, Ints, read_only
+from plboost.runtime.arrays import Array, Bytes, Floats, Ints
 
 Role = Literal["feature", "offset", "exposure", "prediction"]
 
@@ -74,11 +73,11 @@ class OrderedGauge(Gauge):
 
     def cells(self, values: pl.Series) -> Bytes:
         cells = np.empty(len(values), np.uint8)
-        self.bins.binner(self.feature.conform(values), compiled="numba" in sys.modules)(0, cells)
+        self.bins.binner(self.feature.conform(values))(0, cells)
         return cells
 
     def count(self, values: pl.Series) -> Ints:
-        if not _kernel_pays(values):
+        if len(values) < _KERNEL_PAYS_FROM_ROWS:
             return np.bincount(self.cells(values), minlength=self.size)
         from plboost.evaluation.counting import count_up_to
 
@@ -123,35 +122,14 @@ class TextGauge(Gauge):
         return cells * super().cells(values) if values.has_nulls() else cells
 
     def count(self, values: pl.Series) -> Ints:
-        return self.count_coded(self.coded(values), count_missing(values))
-
-    def coded(self, values: pl.Series) -> pl.Series:
-        """As the model's own Enum, which it scores without looking up any name. Unseen names become null."""
-        values = self.feature.conform(values)
-        if not self.known.categories:
-            return pl.Series(values.name, dtype=self.known.enum).clear(len(values))
-        return values.cast(self.known.enum, strict=False) if values.dtype == pl.String else values
-
-    def count_coded(self, values: pl.Series, missing: int) -> Ints:
-        table = self._cell_of_position
-        if values.dtype == self.known.enum and _kernel_pays(values):
-            from plboost.evaluation.counting import count_codes
-
-            counts = np.zeros(self.size, np.int64)
-            count_codes(read_only(values.drop_nulls().to_physical().to_numpy()), table, counts)
-            counts[table[-1]] += values.null_count()
-        else:
-            counts = np.bincount(self.known.of(values, table), minlength=self.size)
+        table, missing = self._cell_of_position, count_missing(values)
+        counts = np.bincount(self.known.of(self.feature.conform(values), table), minlength=self.size)
         counts[table[-1]] -= missing
         counts[MISSING] = missing
         return counts
 
     def unseen(self, counts: Ints) -> Floats:
         return counts[:, UNSEEN].astype(np.float64) if self.known.categories else np.full(len(counts), np.nan)
-
-
-def _kernel_pays(values: pl.Series) -> bool:
-    return len(values) >= _KERNEL_PAYS_FROM_ROWS and "numba" in sys.modules
 
 
 def figures(gauges: Sequence[Gauge], counts: Sequence[Ints]) -> pl.DataFrame:

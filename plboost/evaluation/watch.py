@@ -80,15 +80,6 @@ class Watch:
         predicted = prediction.struct.unnest() if prediction.dtype == pl.Struct else [prediction]
         return [unnamed(values) for values in (*read, *predicted)]
 
-    def coded(self, batch: pl.DataFrame) -> dict[str, pl.Series]:
-        """Text features in a form that serves both trees and gauges, since looking names up is slow."""
-        read_as_text = {name for each in self.booster.derived for name in (each.feature.name, *each.sources)}
-        return {
-            name: gauge.coded(unnamed(batch.get_column(name))).alias(name)
-            for gauge in self.gauges
-            if isinstance(gauge, TextGauge) and (name := gauge.feature.name) not in read_as_text
-        }
-
     @cached_property
     def mattering(self) -> list[int]:
         """The gauges of the columns that would spoil predictions if they broke."""

@@ -47,7 +47,7 @@ class Layout:
 
     def rows(self, source: pl.LazyFrame, observe: Observer) -> pl.LazyFrame:
         booster, schema = self.plan.booster, source.collect_schema()
-        scorer = Scorer(booster, one_off=True)
+        scorer = Scorer(booster)
         scorer.check(schema)
         further = self._further()
         added = self._added(source, further)

@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 
 from plboost.data.profile import MISSING
-from plboost.data.schema import count_missing, unnamed
-from plboost.evaluation.gauges import TextGauge, figures
+from plboost.evaluation.gauges import figures
 from plboost.evaluation.watch import Watch
 from plboost.runtime.arrays import Array, Floats, Ints
 from plboost.scoring.scorer import Scorer
@@ -62,12 +61,10 @@ class Tally:
 
     def add(self, batch: pl.DataFrame, scorer: Scorer) -> tuple[Floats, pl.Series]:
         """Score the batch and count it. Gives its raw outputs and its prediction."""
-        is_large = len(batch) >= self._fewest_rows
-        coded = self._watch.coded(batch) if is_large else {}
-        raw = scorer.raw(pl.DataFrame(batch.to_dict() | coded) if coded else batch)
+        raw = scorer.raw(batch)
         prediction = scorer.response(raw)
-        if is_large:
-            self._count(batch, prediction, coded)
+        if len(batch) >= self._fewest_rows:
+            self._count(batch, prediction)
         else:
             self._hold(batch, prediction)
         return raw, prediction
@@ -98,16 +95,11 @@ class Tally:
             self._waiting, self._waiting_rows = [], 0
         if rows:
             batches, predictions = zip(*waiting, strict=True)
-            self._count(pl.concat(batches), pl.concat(predictions), {})
+            self._count(pl.concat(batches), pl.concat(predictions))
 
-    def _count(self, batch: pl.DataFrame, prediction: pl.Series, coded: dict[str, pl.Series]) -> None:
+    def _count(self, batch: pl.DataFrame, prediction: pl.Series) -> None:
         gauges, columns = self._watch.gauges, self._watch.columns(batch, prediction)
-        cells = [
-            gauge.count_coded(unnamed(coded[gauge.feature.name]), count_missing(values))
-            if isinstance(gauge, TextGauge) and gauge.feature.name in coded
-            else gauge.count(values)
-            for gauge, values in zip(gauges, columns, strict=True)
-        ]
+        cells = [gauge.count(values) for gauge, values in zip(gauges, columns, strict=True)]
         sample, keys = pl.DataFrame(), np.empty(0, np.uint32)
         if self._sampled:
             # Starting from the batch's own content, a retry takes the same sample.

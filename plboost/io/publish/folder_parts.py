@@ -12,7 +12,7 @@ import polars as pl
 from plboost.data.width import rows_at_a_time
 from plboost.io.publish.partition_names import KINDS, Values, folder_name, key_name, kind_of, parsed
 from plboost.io.publish.schemas import cast_to, in_microseconds
-from plboost.io.sources import open_source
+from plboost.io.sources.footers import Footer
 from plboost.io.storage.failures import FAILURES
 
 #: In a footer: the kind of each partition column, which a folder's name does not say.
@@ -43,8 +43,7 @@ class Layout:
     @classmethod
     def like(cls, part: Path, keys: tuple[str, ...], new: pl.Schema) -> "Layout":
         """That of an existing part. Where nothing gives a partition column's type, the new rows do."""
-        read = open_source(part).frame.collect_schema()
-        schema = pl.Schema({name: read[name] for name in scan_part(part).collect_schema()})
+        schema = Footer(str(part), "parquet", None).schema
         stores_keys, kinds = all(key in schema for key in keys), recorded_keys(part)
         for key in keys:
             if key not in schema:

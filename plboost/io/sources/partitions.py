@@ -1,5 +1,6 @@
 """Columns whose values are in folder names: `year=2024/region=007/`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from urllib.parse import unquote
 
@@ -13,7 +14,15 @@ from plboost.io.sources.cells import Spelling
 from plboost.io.sources.listing import fixed_part, is_web
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-_RECOGNISED = (pl.Int64(), pl.Float64(), pl.Date(), pl.Boolean(), pl.Datetime("us"), pl.Datetime("us", "UTC"))
+#: Each type, and what a first value must look like for it to be worth trying.
+_RECOGNISED = {
+    pl.Int64(): r"-?\d+",
+    pl.Float64(): r"-?[\d.e+-]+|-?inf|NaN",
+    pl.Date(): r"[\d-]+",
+    pl.Boolean(): r"true|false",
+    pl.Datetime("us"): r"[\d-]+ [\d:.]+",
+    pl.Datetime("us", "UTC"): r"[\d-]+ [\d:.]+\+00:00",
+}
 
 
 def is_partition(folder_name: str) -> bool:
@@ -56,10 +65,9 @@ def partition_dtypes(
 def _dtype(name: str, cells: pl.Series, trained: pl.DataType | None) -> pl.DataType:
     if trained in (pl.String, pl.Null) or cells.null_count() == len(cells):
         return pl.String()
-    for dtype in _RECOGNISED:
-        if all(
-            parse_folder_values(some, dtype).cast(pl.String).equals(some) for some in (cells.head(1), cells)
-        ):
+    first = cells.drop_nulls()[0]
+    for dtype, looks in _RECOGNISED.items():
+        if re.fullmatch(looks, first) and parse_folder_values(cells, dtype).cast(pl.String).equals(cells):
             return dtype
     if trained is not None and len(
         unread := cells.filter(parse_folder_values(cells, trained).is_null()).drop_nulls()
