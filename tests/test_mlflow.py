@@ -91,7 +91,7 @@ def test_the_pyfunc_scores_pandas_by_name(logged):
     rows = rows.astype({"region": "category", "cars": "Int64"})
     predictions = pyfunc.predict(rows.iloc[::-1])
     assert predictions.sort_index().tolist() == claims().predict(ROWS).to_list()
-    with pytest.raises(mlflow.MlflowException, match="missing inputs ..cars"):
+    with pytest.raises(mlflow.MlflowException, match=r"missing inputs ..cars"):
         pyfunc.predict(rows.drop(columns="cars"))
 
 
@@ -109,7 +109,12 @@ def test_the_artifact_holds_no_pickle_and_brings_its_own_code(logged, tmp_path):
     files = [file for file in folder.rglob("*") if file.is_file()]
     assert {file.suffix for file in files} <= {"", ".json", ".yaml", ".txt", ".py", ".typed"}
     assert "plboost" not in (folder / "requirements.txt").read_text()
-    script = "import mlflow, sys; mlflow.pyfunc.load_model('.'); print(sys.modules['plboost'].__file__)"
+    ROWS.head(3).select(claims().features).with_columns(years=1.0).write_parquet(folder / "rows.parquet")
+    script = (  # DuckDB reads only CSV files, and so is not among the requirements
+        "import sys; sys.modules['duckdb'] = None; import mlflow, pandas\n"
+        "mlflow.pyfunc.load_model('.').predict(pandas.read_parquet('rows.parquet'))\n"
+        "print(sys.modules['plboost'].__file__)"
+    )
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=folder, text=True)
     assert (folder / printed.strip()).is_relative_to(folder / "code")
 

@@ -14,7 +14,7 @@ from plboost.data.schema import Feature
 from plboost.runtime.arrays import Bytes
 from plboost.scoring.lane_binner import LaneBinner
 
-FEW_ROWS = 8
+FEW_ROWS = 32
 
 
 class FewRowsBinner:

@@ -26,7 +26,9 @@ def one_row(booster: Booster, values: Mapping[Any, Any]) -> pl.DataFrame:
                 f"A dict is one row, but {name!r} holds a list. For many rows, give pl.DataFrame(data)."
             )
         try:
-            columns.append(_series(name, value))
+            # With its feature's dtype, a None leaves the schema as the scorer last checked it.
+            is_blank = value is None and name not in nested
+            columns.append(pl.Series(name, [None], read.get(name)) if is_blank else _series(name, value))
         except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
             raise PlboostError(
                 f"The value of {name!r} is a {type(value).__name__} that no column can hold. "

@@ -12,7 +12,7 @@ from plboost.data.bins import Binner
 from plboost.data.schema import Feature, refuse_not_finite, require_numbers, unnamed
 from plboost.data.spelling import either_spelling, respellings
 from plboost.errors import PlboostError
-from plboost.losses.links import IDENTITY
+from plboost.losses.links import IDENTITY, LOGIT
 from plboost.losses.outputs import PREDICTION, Output
 from plboost.runtime.arrays import Floats
 from plboost.runtime.forks import refuse_if_forked
@@ -100,7 +100,8 @@ class Scorer:
             self.check(frame.schema)
             schema = self._respelled(frame.schema)
             flat = (feature for feature in self.booster.features if feature.type != "nested")
-            suspects = [feature for feature in flat if not feature.accepts(schema[feature.name])]
+            typed = (feature for feature in flat if schema[feature.name] != pl.Null)
+            suspects = [feature for feature in typed if not feature.accepts(schema[feature.name])]
             self._last_binding = binding = _Binding(key, self._respellings(key[0]), suspects)
         if binding.respellings:
             frame = frame.hstack(
@@ -169,13 +170,18 @@ class Scorer:
     @cached_property
     def _needs_queries(self) -> bool:
         """Without them a few rows can be scored in a forked process, as web servers do."""
-        return bool(self._split_on.stages or self.booster.trend or self.booster.outputs.label)
+        outputs = self.booster.outputs
+        return bool(self._split_on or self.booster.trend or outputs.label or outputs.link == LOGIT)
+
+    @cached_property
+    def _level(self) -> pl.Expr | None:
+        return self.booster.trend and self.booster.trend.level()
 
     def with_trend(self, raw: Floats, frame: pl.DataFrame) -> Floats:
         if (trend := self.booster.trend) is None:
             return raw
         times = trend.time.conform(frame.get_column(trend.time.name)).alias(trend.time.name)
-        level: Floats = times.to_frame().select(trend.level()).to_series().to_numpy()
+        level: Floats = times.to_frame().select_seq(self._level).to_series().to_numpy()
         return raw * np.exp(level) if trend.multiplies else raw + level
 
     def raw(self, frame: pl.DataFrame) -> Floats:

@@ -45,7 +45,7 @@ class Booster:
         """What an ensemble has bins for, and a split's feature is an index into."""
         return inputs_of(self.features, self.derived)
 
-    @property
+    @cached_property
     def dtypes(self) -> dict[str, pl.DataType]:
         """The columns that scoring reads."""
         numbers = {name: pl.Float64() for name in (self.offset, self.exposure) if name is not None}

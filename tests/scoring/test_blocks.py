@@ -89,7 +89,7 @@ runs = st.tuples(st.lists(trees, min_size=1, max_size=6), st.integers(0, 2), st.
 @given(
     st.integers(0, 99),
     st.lists(runs, min_size=1, max_size=3),
-    st.sampled_from([1, 8, 9, 47, 48, 1023, 1024, 1025, 1100]),
+    st.sampled_from([1, 32, 33, 47, 48, 1023, 1024, 1025, 1100]),
 )
 def test_any_trees_outputs_and_rows(seed, runs, rows):
     rng = np.random.default_rng(seed)
