@@ -77,6 +77,8 @@ def _fit_and_use(rows: pl.DataFrame) -> None:
             model.predict(rows.head(1))
             model.explain(rows.head(2))
             model.score(rows, Path(folder, "scores.parquet"), mode="overwrite", progress=False)
+    few_values = rows.with_columns(pl.col("wide", "narrow").round(1), pl.col("whole") % 5)
+    fit(few_values, **_SMALL)
     fit(rows, **_SMALL, monotone={"wide": 1})
     fit(pl.concat([rows] * _COPIES_FOR_WIDE_SUMS), **_SMALL | {"features": ["wide"]}, subsample=1.0)
 

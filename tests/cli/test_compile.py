@@ -1,13 +1,10 @@
-"""After `plboost compile`, a process that can write nowhere compiles nothing."""
+"""`plboost compile` reaches every kernel, with every set of argument types that real work needs."""
 
-import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numba
-import pytest
 
 from plboost.cli import compile as command
 from plboost.cli import main
@@ -16,16 +13,25 @@ from plboost.runtime.kernels import kernel
 
 FLIGHTS = Path(__file__).parents[2] / "examples" / "data" / "nyc_flights_sample.parquet"
 RELEASED = Path(__file__).parents[1] / "released"
+# A process asks the cache for each kernel once, whether it then loads it or compiles it.
 WORK = """
-import importlib, os, pkgutil, sys
+import importlib, pkgutil, sys
 from pathlib import Path
 import polars as pl
-from numba.core import event
 import plboost as pb
+from plboost.cli import main
 from plboost.runtime.kernel_cache import KernelCache
 
-cache = Path(os.environ["NUMBA_CACHE_DIR"])
-assert not any(os.access(folder, os.W_OK, effective_ids=True) for folder in cache.iterdir())
+asked, load = [], KernelCache.load_overload
+
+def noting(cache, signature, context):
+    asked.append((cache._py_func, signature))
+    return load(cache, signature, context)
+
+KernelCache.load_overload = noting
+assert main(["compile"]) == 0
+compiled, asked = {function for function, _ in asked}, []
+
 flights, late = pl.read_parquet(sys.argv[1]), pl.col("arr_delay") > 15
 many = flights.sample(100_000, with_replacement=True, seed=0)
 fits = [
@@ -37,53 +43,31 @@ fits = [
     {"target": late.cast(pl.Int8), "loss": "ranking", "group": "dest"},
     {"target": "origin", "max_depth": 9},
 ]
-with event.install_recorder("numba:compile") as compiled:
-    for number, options in enumerate(fits):
-        for rows in (flights.head(1000), many):
-            model = pb.fit(rows, **options, n_estimators=3)
-        model.predict(flights.row(0, named=True))
-        model.explain(flights.head(300))
-        model.evaluate(flights)
-        model.score(many, f"{number}.parquet")
-    pb.fit(flights.head(300), "arr_delay").importance(flights.head(300))
-    pb.load(Path(sys.argv[2], "version1_huber.json")).predict(Path(sys.argv[2], "version1.parquet"))
-for moment in (each for _, each in compiled.buffer if each.is_start):
-    print("compiled again:", moment.data["dispatcher"].py_func.__name__, moment.data["args"])
+for number, options in enumerate(fits):
+    for rows in (flights.head(1000), many):
+        model = pb.fit(rows, **options, n_estimators=3)
+    model.predict(flights.row(0, named=True))
+    model.explain(flights.head(300))
+    model.evaluate(flights)
+    model.score(many, f"{number}.parquet")
+pb.fit(flights.head(300), "arr_delay").importance(flights.head(300))
+pb.load(Path(sys.argv[2], "version1_huber.json")).predict(Path(sys.argv[2], "version1.parquet"))
+for function, signature in asked:
+    print("compiled later:", function.__name__, signature)
 
 for module in pkgutil.walk_packages(pb.__path__, "plboost."):
     for thing in vars(importlib.import_module(module.name)).values() if "__main__" not in module.name else ():
-        if type(getattr(thing, "_cache", None)) is KernelCache:
-            if not list(cache.glob(f"*/{thing.__module__}.{thing.__name__}-*")):
-                print("never compiled:", thing.__module__, thing.__name__)
+        if type(getattr(thing, "_cache", None)) is KernelCache and thing.py_func not in compiled:
+            print("never compiled:", thing.__module__, thing.__name__)
 """
-IS_ROOT = hasattr(os, "geteuid") and os.geteuid() == 0
-# Root can write anywhere until it gives that right up.
-AS_A_USER = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] * IS_ROOT
 
 
-@pytest.mark.skipif(
-    os.name != "posix" or (IS_ROOT and not shutil.which("setpriv")),
-    reason="needs a folder that cannot be written",
-)
-def test_a_read_only_cache_serves_fitting_scoring_and_explaining(tmp_path):
-    def python(*arguments):
-        variables = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
-        return subprocess.run(
-            [*AS_A_USER, sys.executable, *arguments],
-            env=variables,
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
-        )
-
-    cache = tmp_path / "kernels"
-    done = python("-m", "plboost", "compile")
+def test_fitting_scoring_and_explaining_need_no_other_kernel(tmp_path):
+    done = subprocess.run(
+        [sys.executable, "-c", WORK, FLIGHTS, RELEASED], cwd=tmp_path, capture_output=True, text=True
+    )
     assert (done.returncode, done.stderr) == (0, "")
-    for folder in cache.iterdir():
-        folder.chmod(0o555)
-    done = python("-c", WORK, FLIGHTS, RELEASED)
-    assert done.returncode == 0, done.stderr
-    assert done.stdout == "", "plboost/cli/compile.py must make calls that reach these"
+    assert done.stdout == "The kernels are compiled and saved.\n", "cli/compile.py must make calls that reach these"
 
 
 def test_kernels_that_cannot_be_saved_fail_the_command(monkeypatch, tmp_path, capsys):

@@ -1,6 +1,8 @@
 """A kernel is loaded when its file is sound and current, and compiled again when not."""
 
 import importlib
+import os
+import shutil
 import subprocess
 import sys
 
@@ -76,6 +78,26 @@ def test_a_changed_number_in_another_module_is_noticed(load, tmp_path):
 def test_loading_a_kernel_leaves_the_compiler_unimported(load, tmp_path):
     script = "import sys, cached_outer; print(cached_outer.twice(0), 'numba.np.linalg' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "2 False\n"
+
+
+IS_ROOT = hasattr(os, "geteuid") and os.geteuid() == 0
+# Root can write anywhere until it gives that right up.
+AS_A_USER = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] * IS_ROOT
+
+
+@pytest.mark.skipif(
+    os.name != "posix" or (IS_ROOT and not shutil.which("setpriv")),
+    reason="needs a folder that cannot be written",
+)
+def test_a_read_only_cache_is_used(load, tmp_path):
+    (file,) = tmp_path.rglob("*.nbc")
+    file.parent.chmod(0o555)
+    script = (
+        "import os; from cached_outer import twice\n"
+        "print(os.access('__pycache__', os.W_OK, effective_ids=True), twice(0), bool(twice.stats.cache_hits))"
+    )
+    printed = subprocess.check_output([*AS_A_USER, sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert printed == "False 2 True\n"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the user's cache folder as Linux does")
