@@ -23,7 +23,9 @@ def light_gbm(x, y, names, trees, **options):
 
 
 def xg_boost(x, y, names, trees, **options):
-    return xgboost.train(options | {"nthread": THREADS}, xgboost.QuantileDMatrix(x, y, feature_names=names), trees)
+    return xgboost.train(
+        options | {"nthread": THREADS}, xgboost.QuantileDMatrix(x, y, feature_names=names), trees
+    )
 
 
 #: How each library trains, imports, predicts and loads; its file; and its options for 1,000 leaves.
@@ -62,7 +64,9 @@ def results(args):
                 yield Result(name, ours, library, theirs, note=note)
         if wanted(name := f"Import 5,000 trees from {library}'s {file}", args):
             with tempfile.TemporaryDirectory() as folder:
-                train(data[0][:3000], data[1][:3000], data[2], 5000, eta=0.01).save_model(path := Path(folder, file))
+                train(data[0][:3000], data[1][:3000], data[2], 5000, eta=0.01).save_model(
+                    path := Path(folder, file)
+                )
                 ours, theirs = (timed(partial(read, path), budget=1)[1] for read in (convert, load))
             yield Result(name, ours, f"{library} loads it in", theirs)
 

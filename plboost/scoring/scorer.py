@@ -56,7 +56,7 @@ class _Binding:
 class Scorer:
     """Safe to call from many threads."""
 
-    def __init__(self, booster: Booster, *, one_off: bool = False) -> None:  # BRIDGE
+    def __init__(self, booster: Booster) -> None:
         self.booster = booster
         self._starts = np.array(booster.starts)[:, None]
         self._last_binding: _Binding | None = None

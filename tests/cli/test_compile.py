@@ -67,7 +67,9 @@ def test_fitting_scoring_and_explaining_need_no_other_kernel(tmp_path):
         [sys.executable, "-c", WORK, FLIGHTS, RELEASED], cwd=tmp_path, capture_output=True, text=True
     )
     assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout == "The kernels are compiled and saved.\n", "cli/compile.py must make calls that reach these"
+    assert done.stdout == "The kernels are compiled and saved.\n", (
+        "cli/compile.py must make calls that reach these"
+    )
 
 
 def test_kernels_that_cannot_be_saved_fail_the_command(monkeypatch, tmp_path, capsys):
