@@ -1,6 +1,7 @@
 """Choosing a feature's bins from a survey."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,9 @@ from plboost.data.ordered import Domain, Stored, Threshold, midpoints, store
 from plboost.data.schema import Feature, count_missing
 from plboost.data.survey import Survey
 from plboost.runtime.arrays import Array, Bytes, Floats, Ints
+from plboost.runtime.threads import in_parallel
 
+_THREADS_PAY_FROM_ROWS = 16_000
 _ROUNDING = 1e-9
 _VERY_COMMON = 0.05  # of a sample's weight
 
@@ -27,8 +30,28 @@ class Binned(NamedTuple):
     out_of_fold: Bytes | None = None
 
 
-def choose_bins(survey: Survey, feature: Feature, weights: Floats | None, max_bins: int) -> Binned | None:
+def choose_all_bins(
+    survey: Survey, features: Sequence[Feature], weights: Floats | None, max_bins: int
+) -> list[Binned | None]:
     """`weights` are those of the survey's sample. None for a feature with more categories than bins."""
+    read = [_read(survey, feature, weights, max_bins) for feature in features]
+
+    def finish(at: int) -> Binned | None:
+        return found() if callable(found := read[at]) else found
+
+    if len(survey.sample) < _THREADS_PAY_FROM_ROWS:
+        return list(map(finish, range(len(read))))
+    return in_parallel(finish, len(read))
+
+
+def choose_bins(survey: Survey, feature: Feature, weights: Floats | None, max_bins: int) -> Binned | None:
+    return choose_all_bins(survey, [feature], weights, max_bins)[0]
+
+
+def _read(
+    survey: Survey, feature: Feature, weights: Floats | None, max_bins: int
+) -> Binned | Callable[[], Binned] | None:
+    """All that needs Polars. What is left is a sort, which any thread may do."""
     if feature.type == "nested":
         return Binned(feature, OrderedBins(()), False)
     distinct = survey.distinct.get(feature.name)
@@ -36,9 +59,13 @@ def choose_bins(survey: Survey, feature: Feature, weights: Floats | None, max_bi
     if distinct is not None and missing == len(distinct):
         return Binned(Feature(feature.name, "empty"), OrderedBins(()), False)
     if feature.type != "category":
-        sample = store(survey.sample[feature.name])
-        bins = ordered_bins(sample, weights, None if distinct is None else store(distinct), max_bins)
-        return Binned(feature, bins, bins.count > 1 or missing > 0 or distinct is None)
+        sample, few = store(survey.sample[feature.name]), None if distinct is None else store(distinct)
+
+        def choose() -> Binned:
+            bins = ordered_bins(sample, weights, few, max_bins)
+            return Binned(feature, bins, bins.count > 1 or missing > 0 or few is None)
+
+        return choose
     if distinct is None or len(names := distinct.drop_nulls().sort()) > max_bins:
         return None
     return Binned(
@@ -61,6 +88,8 @@ def ordered_bins(
     common = np.flatnonzero(mass >= _VERY_COMMON * (1 - _ROUNDING) * mass.sum())[: max_bins // 4]
     spare = max_bins - 2 * len(common)
     cuts = np.arange(len(values) - 1) if len(values) <= spare else _even_cuts(mass, spare)
+    if not len(common):
+        return OrderedBins(_edges_after(values, cuts, sample.domain))
     edges = set(_edges_after(values, np.setdiff1d(cuts, [*common, *common - 1]), sample.domain))
     for index in common.tolist():
         edges.update(_edges_around(values, index, sample.domain))

@@ -13,8 +13,8 @@ from plboost.runtime.arrays import Array, Ints
 from plboost.runtime.hashing import KEY_RANGE, random_stream, row_keys
 
 SAMPLE_ROWS = 1 << 16
-# The keys are uniform, so this many more than the sample needs is over fifty standard deviations more.
-_SURPLUS = 1.25
+# The keys are uniform, so this many more than the sample needs is over fifteen standard deviations more.
+_SURPLUS = 1.0625
 _GLIMPSE_ROWS = 1024
 _SAMPLE_STREAM = random_stream(0)
 
@@ -47,7 +47,7 @@ class Survey:
     def extended(self, batch: pl.DataFrame, numbers: Ints) -> "Survey":
         """This survey and the next batch."""
         keys = row_keys(_SAMPLE_STREAM, numbers)
-        entering = keys <= _highest_kept(np.concatenate([self.keys, keys]))
+        entering = keys <= _highest_likely(self.rows + len(keys))
         sample = batch if entering.all() else batch.filter(pl.Series(entering))
         # A glimpse rules most continuous columns out without hashing all their values.
         names = [
@@ -74,12 +74,15 @@ class Survey:
     def trimmed(self, table_rows: int | None = None) -> "Survey":
         """With just the sample; or, for a piece of a table with this many rows, with its share of it."""
         keys = self.keys
-        highest = (
-            _highest_kept(keys) if table_rows is None else KEY_RANGE * _SURPLUS * SAMPLE_ROWS / table_rows
-        )
+        highest = _highest_kept(keys) if table_rows is None else _highest_likely(table_rows)
         if (kept := keys <= highest).all():
             return self
         return Survey(self.rows, self.sample.filter(pl.Series(kept)), self.numbers[kept], self.distinct)
+
+
+def _highest_likely(rows: int) -> int:
+    """No sample of this many rows, or of more, has a higher key."""
+    return min(int(KEY_RANGE * _SURPLUS * SAMPLE_ROWS / max(rows, 1)), KEY_RANGE - 1)
 
 
 def _highest_kept(keys: Array) -> int:

@@ -78,7 +78,9 @@ class Loss(ABC):
         """An aggregation that gives a leaf's step. The default is Newton's."""
         gradient, hessian = self.negative_gradient(y, f), self.hessian(y, f)
         # The least float changes no sum but 0, and makes 0 / 0 a step of 0.
-        step = rows.mean(gradient) if hessian is None else rows.sum(gradient) / (rows.sum(hessian) + math.ulp(0))
+        step = (
+            rows.mean(gradient) if hessian is None else rows.sum(gradient) / (rows.sum(hessian) + math.ulp(0))
+        )
         return step if self.max_step is None or self.step_limit else step.clip(-self.max_step, self.max_step)
 
     @property

@@ -50,6 +50,20 @@ def peek(_typing: Any, words: Any, index: Any) -> Any:
     return types.int64(words, types.int64), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def prepare_to_write(_typing: Any, array: Any, index: Any) -> Any:
+    """Begin to fetch `array[index]` into the cache. It is only a hint, so the index may be past the end."""
+
+    def generate(context: Any, builder: Any, _signature: Any, given: Any) -> None:
+        place = builder.gep(context.make_array(array)(context, builder, given[0]).data, [given[1]])
+        options = [ir.IntType(32)(option) for option in (1, 3, 1)]  # to write, to keep, as data
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *(option.type for option in options)])
+        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(prefetch, [builder.bitcast(place, cgutils.voidptr_t), *options])
+
+    return types.void(array, types.int64), generate
+
+
 # The interpreter's own locks are the same on every platform, and need no GIL.
 new_lock = types.ExternalFunction("PyThread_allocate_lock", types.intp())
 acquire = types.ExternalFunction("PyThread_acquire_lock", types.intc(types.intp, types.intc))

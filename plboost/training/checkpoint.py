@@ -45,7 +45,7 @@ class Checkpoint:
             with path.open("r+b") as log:
                 if (found := log.readline(len(header))) != header:
                     fault = (
-                        "was made from other data or options"
+                        "was made from other data or options, or by another version"
                         if found.startswith(_MAGIC)
                         else "is some other file"
                     )

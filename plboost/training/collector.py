@@ -1,7 +1,6 @@
 """Turning fitted trees into the flat form that a model stores."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -35,13 +34,7 @@ class TreeCollector:
         if self._pending:
             self._flatten()
         whole = Ensemble(output, self._bins, np.array(self._sizes, np.int64), Nodes.join(self._flat))
-        kept = whole.first(n_trees).without_unused_edges()
-        used = set(np.unique(kept.nodes.feature).tolist())
-        bins = (
-            CategoryBins((), ()) if self._has_sets[at] and at not in used else bins
-            for at, bins in enumerate(kept.bins)
-        )
-        return replace(kept, bins=tuple(bins))
+        return whole.first(n_trees).without_unused_edges().without_unused_names()
 
     def _flatten(self) -> None:
         trees, values, weights = zip(*self._pending, strict=True)

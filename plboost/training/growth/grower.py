@@ -66,7 +66,10 @@ class Grower:
             nodes, goes_right, new_splits, np.zeros(capacity, np.uint32), states.view(np.int64)[:2]
         )
 
-        slots, scans = min(2 * pairs * (settings.depth_limit + 1), capacity), pairs * min(MOST_TASKS_A_THREAD * threads, len(features))
+        slots, scans = (
+            min(2 * pairs * (settings.depth_limit + 1), capacity),
+            pairs * min(MOST_TASKS_A_THREAD * threads, len(features)),
+        )
         kept = aligned(np.int64, slots, len(features), packing.words, HISTOGRAM_STRIDE)
         siblings, allowed = np.zeros((pairs, 2), np.int64), np.zeros((pairs, 2, len(features)), np.uint8)
         best = np.zeros((scans, 2), NODE), np.zeros((scans, 2, 256), np.uint8)

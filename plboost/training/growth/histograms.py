@@ -31,7 +31,9 @@ def row_parts(tasks: int, rows: int, n_bins: Ints, most_histograms: int) -> Ints
     """
     parts = np.array([count for count in range(1, tasks + 1) if tasks % count == 0])
     parts = parts[tasks // parts <= max(len(n_bins), 1)]
-    cost = np.arange(most_histograms + 1)[:, None] * n_bins.sum() * parts * _ROWS_LIKE_A_BIN + rows * (tasks // parts)
+    cost = np.arange(most_histograms + 1)[:, None] * n_bins.sum() * parts * _ROWS_LIKE_A_BIN + rows * (
+        tasks // parts
+    )
     return np.asarray(parts[cost.argmin(axis=1)], np.int64)
 
 

@@ -1,16 +1,18 @@
 """Moving rows down a tree. `at` holds each row's node."""
 
+import platform
 from typing import Any
 
 import numpy as np
 
 from plboost.runtime.arrays import Array, Bytes, Ints
 from plboost.runtime.kernels import kernel, subkernel
+from plboost.training.growth.vectors import ROWS_TOGETHER, descend_by_set
 
 _CACHED_ROWS = 8192
 # What a vectorised pass costs for one split, against a pass of table look-ups for all of them.
-_ORDERED_COST, _SET_COST, _TABLE_COST = 1, 4, 64
-_SET_BITS = 32
+_ORDERED_COST, _TABLE_COST = 1, 64
+_SET_COST = 2 if platform.machine().lower() in ("x86_64", "amd64") else 32  # it needs a wide byte shuffle
 
 
 @kernel
@@ -52,9 +54,7 @@ def descend(
 
 @subkernel
 def _cost_of_split(n_categories: int, node_id_bytes: int) -> int:
-    if n_categories == 0:
-        return _ORDERED_COST * node_id_bytes
-    return _SET_COST if n_categories <= _SET_BITS else _TABLE_COST
+    return _ORDERED_COST * node_id_bytes + (_SET_COST if n_categories else 0)
 
 
 @subkernel
@@ -62,12 +62,10 @@ def _descend_one_split(column: Bytes, split: int, node: Any, goes_right: Bytes, 
     node_id = at.dtype.type
     parent, left, right = node_id(split), node_id(node.left), node_id(node.left + 1)
     if node.n_categories:
-        members = np.uint32(0)
-        for bit in range(node.n_categories):
-            members = np.uint32(members | goes_right[bit] << bit)
-        for i in range(len(at)):
-            child = right if np.uint32(members >> np.uint32(column[i] & 31)) & np.uint32(1) else left
-            at[i] = child if at[i] == parent else at[i]
+        whole = len(at) & -ROWS_TOGETHER
+        descend_by_set(column, goes_right, parent, left, at[:whole])
+        for i in range(whole, len(at)):
+            at[i] = left + goes_right[column[i]] if at[i] == parent else at[i]
         return
     # Subtracting 1 wraps the missing bin round to the top.
     shift, cut = np.uint8(node.missing_right), np.uint8(node.cut - node.missing_right)

@@ -10,7 +10,7 @@ import numpy as np
 from plboost.runtime.arrays import Array, Bytes, Floats, Ints
 from plboost.runtime.hashing import mix
 from plboost.runtime.kernels import kernel, subkernel
-from plboost.training.growth.running_sums import LANES, accumulate
+from plboost.training.growth.vectors import BINS_TOGETHER, accumulate
 
 # What the scan needs to know of the options, in the integer units of the round's cells.
 RULES = np.dtype(
@@ -100,7 +100,7 @@ def scan_histograms(
 @subkernel
 def _padded(n_bins: int) -> int:
     """Whole vectors are quicker than a loop's remainder. What lies past the last bin is never used."""
-    return (n_bins + LANES - 1) & -LANES
+    return (n_bins + BINS_TOGETHER - 1) & -BINS_TOGETHER
 
 
 @subkernel
@@ -205,7 +205,7 @@ def _search_categories(
         n_present += rows > 0
     if n_present < 2:
         return False
-    _sort_into(means, n_present, present, by_rank)
+    _sort_into(means, n_present, present, ordered[0], by_rank)
     for word in range(len(sums)):
         ordered[word, 0] = 0
         for rank in range(n_present):
@@ -223,12 +223,16 @@ def _search_categories(
 
 
 @subkernel
-def _sort_into(keys: Floats, count: int, items: Ints, out: Ints) -> None:
-    """A stable sort of the first keys by counting smaller ones: quadratic, but vectorised and free of branches."""
-    for j in range(count, _padded(count)):
-        keys[j] = np.inf
+def _sort_into(values: Floats, count: int, items: Ints, keys: Ints, out: Ints) -> None:
+    """Sort by counting smaller values: quadratic, but vectorised and free of branches.
+
+    A key is an integer that orders as its value does, and whose last byte is its place, so that no two tie.
+    """
+    for i in range(_padded(count)):
+        bits = np.float64(values[i] if i < count else np.inf).view(np.int64)
+        keys[i] = (bits ^ (bits >> 63 & (1 << 63) - 1)) & -256 | i
     for i in range(count):
         rank = 0
         for j in range(_padded(count)):
-            rank += (keys[j] < keys[i]) | ((keys[j] == keys[i]) & (j < i))
+            rank += keys[j] < keys[i]
         out[rank] = items[i]

@@ -4,7 +4,7 @@ import numpy as np
 
 from plboost.runtime.arrays import Array, Floats, Ints
 from plboost.runtime.kernels import kernel
-from plboost.runtime.native import floats_at
+from plboost.runtime.native import floats_at, prepare_to_write
 from plboost.runtime.team import share_out
 from plboost.runtime.threads import thread_count
 from plboost.training.rows.spans import Spanned
@@ -80,6 +80,7 @@ def _scatter(
             node = at[i]
             place = cursors[node]
             cursors[node], out[np.uint64(place)] = place + 1, values[i]
+            prepare_to_write(out, place + 16)  # the processor cannot follow so many streams by itself
 
 
 @kernel

@@ -94,15 +94,15 @@ class ClassShard(LocalShard):
         return RowFrames(columns, self._raw.size, narrows=False)
 
     def _new_by_leaf(self, most_nodes: int, spare: list[Floats]) -> RowsByLeaf:
-        return RowsByLeaf(
-            self._raw.size, most_nodes * len(self._raw), [], weighted=self.weighted, narrows=False
-        )
+        groups = most_nodes * len(self._raw)
+        self._group_of = np.empty(self._raw.shape, np.min_scalar_type(groups))
+        return RowsByLeaf(self._raw.size, groups, [], weighted=self.weighted, narrows=False)
 
     def by_leaf(self, tree: GrownTree) -> RowsByLeaf:
         self._order_by_leaf(tree)
-        groups = len(self._raw) * len(tree.nodes)
-        at = (np.arange(0, groups, len(tree.nodes), np.uint32)[:, None] + self._at).ravel()
-        order = LeafOrder(at, self._stacked.starts, groups, np.empty(0, np.int64))
+        groups, at = len(self._raw) * len(tree.nodes), self._group_of
+        np.add(np.arange(0, groups, len(tree.nodes), at.dtype)[:, None], self._at, out=at)
+        order = LeafOrder(at.ravel(), self._stacked.starts, groups, np.empty(0, np.int64))
         return self._regrouped(order, self._stacked, self._for_classes.gradient_and_hessian())
 
 
