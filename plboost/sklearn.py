@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import wraps
 from numbers import Integral
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Never, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -119,8 +119,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        **unknown: Never,
     ) -> Self:
         """Fit `model_`. `X_val` and `y_val` are rows for early stopping, which are never trained on."""
+        of_fit = ["sample_weight", "X_val", "y_val", "sample_weight_val"]
+        refuse_unknown(unknown, of_fit, f"{type(self).__name__}.fit", {"X_val": "eval_set"})
         self.__dict__.pop("model_", None)  # a failed fit must not leave the old model with new columns
         options = {option.name: getattr(self, option.name) for option in fields(_Estimator)}
         seed = options.pop("random_state")

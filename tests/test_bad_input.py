@@ -39,6 +39,7 @@ def changed(**columns):
         ({"data": 7}, "int"),
         ({"loss": "hubber"}, "Did you mean 'huber'"),
         ({"loss": pb.Huber}, "instance"),
+        ({"loss": type("Mine", (pb.SquaredError,), {"link": "logg"})()}, "`link` of Mine .* 'log'"),
         ({"loss": "quantile"}, r"pb\.Quantile"),
         ({"loss": "gamma"}, "above 0, and 'amount' is not in 1"),
         ({"loss": "log_loss"}, "from 0 to 1, and 'amount' is not in 2"),

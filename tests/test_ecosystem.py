@@ -82,6 +82,8 @@ def test_an_option_of_another_library_gets_our_name():
         PlboostRegressor(num_leaves=31)
     with pytest.raises(pb.PlboostError, match="'random_state'"):
         PlboostClassifier().set_params(seed=1)
+    with pytest.raises(pb.PlboostError, match="'X_val'"):
+        PlboostRegressor().fit([[0]], [0], eval_set=[])
 
 
 def test_columns_in_another_order_are_refused(rows):

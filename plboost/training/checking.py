@@ -10,6 +10,7 @@ from plboost.data.recipes import as_listed, derive, nested_parts
 from plboost.data.roles import Roles
 from plboost.errors import PlboostError, is_number, suggest
 from plboost.losses.base import Loss
+from plboost.losses.links import LINKS
 from plboost.losses.regression import Quantile
 from plboost.training.options import ELSEWHERE
 from plboost.trees.booster import Booster
@@ -97,6 +98,8 @@ def _given_derived(roles: Roles, schema: pl.Schema, earlier: Booster | None) -> 
 
 def check_loss(given: Mapping[str, Any], roles: Roles, loss: Loss) -> None:
     name, parts = type(loss).__name__, len(loss.parts())
+    if loss.link not in LINKS:
+        raise PlboostError(f"The `link` of {name} cannot be {loss.link!r}. {suggest(loss.link, LINKS)}")
     for option, value in (("exposure", roles.exposure), ("balance", given.get("balance"))):
         if value and loss.link != "log":
             raise PlboostError(

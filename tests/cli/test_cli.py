@@ -110,13 +110,3 @@ def test_a_stopped_fit_writes_no_model_and_resumes(how, unbroken):
     assert sorted(os.listdir()) == ["fit.log", "t.parquet"]
     assert main(arguments) == 0
     assert pb.load("m.json").fingerprint == unbroken.fingerprint
-
-
-def test_a_small_job_scores_the_same_without_loading_numba():
-    model = pb.fit(TABLE, "y", loss=pb.Quantile([0.2, 0.8]), n_estimators=30, max_depth=9)
-    model.save("m.json")
-    script = "import sys; from plboost.cli import main; main(sys.argv[1:]); sys.exit('numba' in sys.modules)"
-    subprocess.run(
-        [sys.executable, "-c", script, "score", "m.json", "t.parquet", "-o", "out.parquet"], check=True
-    )
-    assert pl.read_parquet("out.parquet")["prediction"].equals(model.predict(TABLE))

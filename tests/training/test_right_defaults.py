@@ -1,5 +1,7 @@
 """Inputs on which default settings could give a badly wrong model without a word."""
 
+import pickle
+
 import numpy as np
 import polars as pl
 import pytest
@@ -70,7 +72,8 @@ def test_no_choice_depends_on_units(seed, loss, of_target, of_weight, stops_earl
     scale = 1.0 if loss.link == "logit" or getattr(loss, "delta", None) else 2.0**of_target
     offset = pl.col("o") * scale if loss.link == "identity" else pl.col("o") + of_weight / 2
     other = table.with_columns(y=pl.col("y") * scale, w=pl.col("w") * 2.0**of_weight, o=offset)
-    options = {"loss": loss, "weight": "w", "offset": "o", "n_estimators": None if stops_early else 8}
+    options = {"loss": loss, "weight": "w", "offset": "o"}
+    options |= {"learning_rate": 0.5, "early_stopping_rounds": 3} if stops_early else {"n_estimators": 8}
     model, rescaled = pb.fit(table, "y", **options), pb.fit(other, "y", **options)
     assert rescaled.n_trees == model.n_trees
     assert_allclose(rescaled.predict(other) / scale, model.predict(table), rtol=1e-6, atol=1e-9)
@@ -260,7 +263,7 @@ def test_a_models_options_give_it_again(rng, tmp_path, target, options):
         kind=pl.Series(rng.choice(list("abc"), 1200)),
     )
     rows = rows.with_columns(kind=pl.when(pl.col("y") > 1).then("kind").otherwise(pl.lit("a")))
-    model = pb.fit(rows, target, **options)
+    model = pb.fit(rows, target, learning_rate=0.3 if options else None, **options)  # long steps are quick
     model.save(tmp_path / "model.json")
     again = pb.fit(rows, target, **pb.load(tmp_path / "model.json").options)
     assert again.trees.equals(model.trees)
@@ -278,7 +281,7 @@ def test_the_textbook_algorithm_is_a_limit(rng):
 
 def test_a_boolean_target_gives_probabilities(rng):
     rows = noisy_line(rng, 5000).with_columns(y=pl.col("column_0") + pl.col("column_1") > 2)
-    model = pb.fit(rows, "y")
+    model = pb.fit(rows, "y", n_estimators=50)
     assert model.loss == pb.LogLoss()
     assert model.predict(rows).is_between(0, 1).all()
 
@@ -304,3 +307,23 @@ def test_no_name_of_a_few_rows_or_of_an_unused_feature_is_stored(rng, tmp_path):
     text = (tmp_path / "model.json").read_text()
     assert "@example.com" not in text and "someone" not in text
     assert {code for code in shop.tolist() if f"shop {code}." in text} == set(range(20))
+
+
+@pytest.mark.parametrize(
+    ("email", "options"),
+    [
+        (pl.col("email").cast(pl.Categorical), {}),
+        (pl.struct("email"), {}),
+        (pl.col("email"), {"derived": [["pair", "email", "kind"]]}),
+        (pl.col("email"), {"group": "email", "validation": 0.2}),
+        (pl.col("email"), TEXTBOOK),
+    ],
+)
+def test_a_name_of_two_rows_is_in_nothing_that_is_shared(rng, tmp_path, email, options):
+    rows = noisy_line(rng, 1200).with_columns(
+        email=pl.format("user{}@example.com", pl.int_range(pl.len()) // 2), kind=rng.choice(["a", "b"], 1200)
+    )
+    model = pb.fit(rows.with_columns(email), "y", n_estimators=10, **options)
+    model.save(tmp_path / "model.json")
+    shared = (tmp_path / "model.json").read_text(), str(pickle.dumps(model)), model.to_sql("duckdb")
+    assert not any("@example.com" in text for text in shared)
