@@ -1,12 +1,13 @@
 """How hot loops are compiled: serial, free of the GIL, cached on disk, and without an allocator."""
 
+import gc
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import codegen, compiler, event
 
 from plboost.runtime.kernel_cache import KernelCache
 
@@ -17,9 +18,48 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
+class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Optimises once. Numba's own also optimises each function before it links them."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self.codegen._data_layout
+
+
+class _InlinedLibrary(_Library):
+    """Leaves a subkernel to be optimised and assembled inside its callers, and not by itself as well."""
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if not function.is_declaration and function.linkage.name == "external":
+                function.linkage = "available_externally"
+
+
+class _Compiler(compiler.Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> Any:
+        state = self.state
+        kind = _InlinedLibrary if state.flags.forceinline else _Library
+        state.library = kind(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library.enable_object_caching()
+        return super().define_pipelines()
+
+    def compile_extra(self, function: Any) -> Any:
+        """Numba makes so many objects that looking for garbage would take an eighth of its time."""
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
+def _compiled(function: Callable[..., Any], **more: Any) -> Any:
+    return numba.njit(pipeline_class=_Compiler, **_OPTIONS, **more)(function)
+
+
 def kernel(function: _Function, **more: Any) -> _Function:
     """Compile a loop that Python calls. It checks no bounds and allocates nothing."""
-    compiled = numba.njit(**_OPTIONS, **more)(function)
+    compiled = _compiled(function, **more)
     with suppress(RuntimeError):  # no source file, as in a frozen program: compile in each process
         compiled._cache = KernelCache(function)
     return cast(_Function, compiled)
@@ -30,9 +70,14 @@ def summing_kernel(function: _Function) -> _Function:
     return kernel(function, fastmath={"reassoc"})
 
 
+def task_kernel(function: _Function) -> _Function:
+    """A kernel that is only run through `team.bind`, and so needs no code to take arguments from Python."""
+    return kernel(function, no_cpython_wrapper=True)
+
+
 def subkernel(function: _Function) -> _Function:
     """Compile a loop that only other kernels call. It is inlined in them, as passing arrays is slow."""
-    return cast(_Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    return cast(_Function, _compiled(function, no_cpython_wrapper=True, forceinline=True))
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]

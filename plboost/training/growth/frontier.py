@@ -6,7 +6,7 @@ import numpy as np
 
 from plboost.runtime.arrays import Array, Bools, Bytes, Ints
 from plboost.runtime.hashing import mix
-from plboost.runtime.kernels import kernel, subkernel
+from plboost.runtime.kernels import kernel, subkernel, task_kernel
 
 FRONTIER = np.dtype(
     [
@@ -27,7 +27,7 @@ FRONTIER = np.dtype(
 )
 
 
-@kernel
+@task_kernel
 def advance(
     _task: int,
     _member: int,

@@ -8,7 +8,7 @@ import numpy as np
 
 from plboost.runtime.arrays import Array, Bools, Ints, aligned
 from plboost.runtime.hashing import random_stream
-from plboost.runtime.kernels import kernel
+from plboost.runtime.kernels import kernel, task_kernel
 from plboost.runtime.native import invoke
 from plboost.runtime.team import Call, bind, board, run, share
 from plboost.runtime.threads import thread_count
@@ -173,7 +173,7 @@ def _grow(
             share(team, scan, n_pairs * state.n_ranges)
 
 
-@kernel
+@task_kernel
 def _sum_and_scan(task: int, member: int, states: Array, sum_tile: int, scan: int) -> None:
     """Where tiles are cut by features alone, a thread scans what it has summed, straight from its own cache."""
     failed = invoke(sum_tile, task, member)

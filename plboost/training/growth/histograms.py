@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from plboost.runtime.arrays import Array, Bytes, Ints
-from plboost.runtime.kernels import kernel, subkernel
+from plboost.runtime.kernels import subkernel, task_kernel
 from plboost.runtime.native import element
 from plboost.training.growth.nodes import HISTOGRAM_STRIDE, Step
 from plboost.training.growth.packing import RUN_ROWS, Packing, flush
@@ -56,7 +56,7 @@ def sum_with_polars(bins: Bytes, at: Array, cells: Ints, step: Step, packing: Pa
         out[sums["histogram"].to_numpy(), feature, sums["bin"].to_numpy()] = sums.select(*words).to_numpy()
 
 
-@kernel
+@task_kernel
 def sum_tile(
     task: int,
     member: int,

@@ -9,7 +9,7 @@ import numpy as np
 
 from plboost.runtime.arrays import Array, Bytes, Floats, Ints
 from plboost.runtime.hashing import mix
-from plboost.runtime.kernels import kernel, subkernel
+from plboost.runtime.kernels import subkernel, task_kernel
 from plboost.training.growth.vectors import BINS_TOGETHER, accumulate
 
 # What the scan needs to know of the options, in the integer units of the round's cells.
@@ -34,7 +34,7 @@ FEATURE = np.dtype(
 NOISE_OFFSETS = 4096
 
 
-@kernel
+@task_kernel
 def scan_histograms(
     task: int,
     member: int,
@@ -193,7 +193,7 @@ def _search_categories(
     ordered, present, by_rank, means = words[: len(sums)], words[-1], words[-2], floats[1]
     last, smoothing = feature.n_bins - 1, rules.category_smoothing
     mean = (gradients[last] >> rules.gradient_shift) / (hessians[last] & rules.hessian_mask)
-    n_present = n_free = 0
+    n_present = n_free = np.int64(0)
     for i in range(feature.n_bins):
         rows = (counts[i] - (counts[i - 1] if i else 0)) & rules.count_mask
         present[n_present], means[n_present] = i, mean
@@ -212,7 +212,8 @@ def _search_categories(
             i = by_rank[rank]
             ordered[word, rank + 1] = ordered[word, rank] + sums[word, i] - (sums[word, i - 1] if i else 0)
     penalty = rules.category_penalty * max(n_free + (n_free < n_present) - 2, 0)
-    if not _search_cuts(ordered, n_present + 1, 0, 0, penalty, rules, jitter, best, floats[0]):
+    zero = np.int64(0)  # a literal would have the search compiled again
+    if not _search_cuts(ordered, n_present + 1, zero, zero, penalty, rules, jitter, best, floats[0]):
         return False
     for i in range(256):
         goes_right[i] = best.missing_right  # the heavier side, for whatever this node did not see
