@@ -11,6 +11,7 @@ from plboost.losses.base import Loss
 from plboost.runtime.arrays import Array, Floats
 from plboost.training.growth.nodes import GrownTree, Layout, Step
 from plboost.training.growth.packing import GradientSums, Scales
+from plboost.training.leaves.class_blocks import ClassesByLeaf
 from plboost.training.leaves.group_by import RowsByLeaf
 from plboost.training.leaves.plan import LeafPlan
 from plboost.training.leaves.sketch import Sketcher
@@ -26,7 +27,7 @@ def compressed_tree(tree: GrownTree, values: Floats) -> bytes:
 class HeldShard:
     def __init__(self, table: LocalTable, cut: Cut) -> None:
         self._shard = table.shard(cut)
-        self._by_leaf: RowsByLeaf | None = None
+        self._by_leaf: RowsByLeaf | ClassesByLeaf | None = None
         self._sketcher: Sketcher | None = None
 
     def size(self) -> tuple[int, bool, float]:
@@ -66,7 +67,7 @@ class HeldShard:
         rows, plan = self._plan(loss)
         return rows.sums(plan, numbers, known)
 
-    def _plan(self, loss: Loss) -> tuple[RowsByLeaf, LeafPlan]:
+    def _plan(self, loss: Loss) -> tuple[RowsByLeaf | ClassesByLeaf, LeafPlan]:
         assert self._by_leaf is not None
         return self._by_leaf, LeafPlan(loss, weighted=self._by_leaf.weighted)
 
@@ -75,7 +76,7 @@ class HeldShard:
 
     def sketch_leaves(self, loss: Loss, number: int, known: dict[int, Floats]) -> None:
         rows, plan = self._plan(loss)
-        self._sketcher = Sketcher(rows.with_weights(plan.statistics[number].values, known), rows.sizes)
+        self._sketcher = rows.sketcher(plan.statistics[number].values, known)
 
     def sample(self, every: int) -> pl.DataFrame:
         assert self._sketcher is not None

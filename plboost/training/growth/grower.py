@@ -55,7 +55,7 @@ class Grower:
     """Owns the working memory that all the trees of one run share."""
 
     def __init__(self, layout: Layout, features: Array, groups: Bools, rows: int) -> None:
-        settings, packing, n_bins, capacity, pairs = layout
+        settings, packing, _, capacity, pairs = layout
         self._settings, self._rows, threads = settings, rows, thread_count()
         self._states, self._rules = states, rules = np.zeros(1, frontier.FRONTIER), np.zeros(1, RULES)
         self._state, self._rule = states[0], rules[0]

@@ -30,10 +30,8 @@ def candidates_by_group(values: Floats, weights: Floats, sizes: Ints, level: flo
         (starts[:-1] + sizes // 2).searchsorted(np.arange(tasks) * len(values) // tasks), len(sizes)
     )
     columns = Spanned.of([[values], [weights]][: 1 + bool(len(weights))], starts[[0, -1]])
-    kept, used = (
-        np.empty((2, len(values))),
-        np.empty(tasks, np.int64),
-    )  # hardly touched, so it takes little memory
+    kept = np.empty((2, len(values)))  # hardly touched, so it takes little memory
+    used = np.empty(tasks, np.int64)
     scratch = np.empty((tasks, _BUCKETS)), np.empty((tasks, _BLOCK_ROWS), np.uint32)
     share_out(_narrow_groups, tasks, columns.addresses, starts, cuts, level, counts, kept, used, *scratch)
     kept = np.concatenate(_runs(kept, starts[cuts[:-1]], used), axis=1)

@@ -15,6 +15,7 @@ from plboost.training.growth.nodes import Leaves
 from plboost.training.leaves.candidates import candidates_by_group
 from plboost.training.leaves.ordering import spread
 from plboost.training.leaves.plan import TOTAL_WEIGHT, LeafPlan, statistic_name
+from plboost.training.leaves.sketch import Sketcher
 from plboost.training.rows.columns import (
     GRADIENT,
     HESSIAN,
@@ -167,11 +168,11 @@ class RowsByLeaf:
             query = rows.lazy().group_by(_LEAF).agg(quantile(pl.col(VALUE), level, _WEIGHT))
         return self._for_each_leaf(query).ravel()
 
-    def with_weights(self, values: pl.Expr, known: Mapping[int, Floats]) -> pl.DataFrame:
-        """The rows as a `Sketcher` takes them."""
+    def sketcher(self, values: pl.Expr, known: Mapping[int, Floats]) -> Sketcher:
         name = self._column_of(values, known, "term 0")
         self._refresh(weights := [WEIGHT] * self.weighted)
-        return frame_of([self._series[name].alias(VALUE), *(self._series[each] for each in weights)])
+        columns = [self._series[name].alias(VALUE), *(self._series[each] for each in weights)]
+        return Sketcher(frame_of(columns), self.sizes)
 
 
 def weighted_sum_term(values: pl.Expr, loss: Loss, *, weighted: bool) -> pl.Expr:

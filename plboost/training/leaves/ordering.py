@@ -21,9 +21,7 @@ class LeafOrder:
 
     def gather(self, columns: Spanned, outs: list[Floats]) -> None:
         """Write each column, in this order, to its match in `outs`."""
-        cursors = np.empty(
-            (thread_count(), len(self.sizes) + 8), np.int64
-        )  # no two threads share a cache line
+        cursors = np.empty((thread_count(), len(self.sizes) + 8), np.int64)  # in cache lines of their own
         rows = columns.starts, self._at, self._firsts
         share_out(
             _scatter,

@@ -16,6 +16,7 @@ from plboost.runtime.kernels import kernel
 from plboost.runtime.team import share_out
 from plboost.training.growth.nodes import GrownTree
 from plboost.training.growth.packing import GradientSums
+from plboost.training.leaves.class_blocks import ClassesByLeaf, class_blocks
 from plboost.training.leaves.group_by import RowsByLeaf
 from plboost.training.leaves.ordering import LeafOrder
 from plboost.training.options import Settings
@@ -60,6 +61,7 @@ class ClassShard(LocalShard):
     def __init__(self, rows: Rows, settings: Settings) -> None:
         super().__init__(rows, settings)
         self._codes, self._raw, self._seed = rows.target.astype(np.uint16), rows.raw, settings.seed
+        self._blocks, self._for_blocks = class_blocks(*rows.raw.shape), list[Formulas]()
 
     def begin(self, loss: Loss, start: Floats) -> None:
         self._raw += start[:, None]
@@ -80,30 +82,42 @@ class ClassShard(LocalShard):
 
     def gradients(self, loss: Loss, round_index: int) -> GradientSums:
         self._set_columns(contrast(self._seed, round_index, len(self._raw)))
-        if "_for_classes" not in vars(self) or self._for_classes.loss is not loss:
-            self._for_classes: Formulas = Formulas(loss, self._stacked)
+        if not self._for_blocks or self._for_blocks[0].loss is not loss:
+            self._for_blocks = [Formulas(loss, frames) for frames in self._stacked]
         return super().gradients(loss, round_index)
 
     @cached_property
-    def _stacked(self) -> RowFrames:
-        """The rows once for each class, so that one query and one group-by serve any number of classes."""
-        is_of_class = np.arange(len(self._raw))[:, None] == self._codes
-        columns = {TARGET: is_of_class.ravel().view(np.uint8), EXP_OF_RAW: self._raw.ravel()}
-        if self.weighted:
-            columns[WEIGHT] = np.tile(self.frames.columns[WEIGHT], len(self._raw))
-        return RowFrames(columns, self._raw.size, narrows=False)
+    def _stacked(self) -> list[RowFrames]:
+        """For each block, the rows once for each of its classes: one query and one group-by then serve them all."""
+        weight = self.frames.columns.get(WEIGHT)
+        shared = {} if weight is None else {WEIGHT: np.tile(weight, len(self._group_of))}
+
+        def stack(block: slice) -> RowFrames:
+            is_of_class = np.arange(len(self._raw), dtype=np.uint16)[block, None] == self._codes
+            columns = {TARGET: is_of_class.ravel().view(np.uint8), EXP_OF_RAW: self._raw[block].ravel()}
+            return RowFrames(columns | shared, is_of_class.size, narrows=False)
+
+        return list(map(stack, self._blocks))
 
     def _new_by_leaf(self, most_nodes: int, spare: list[Floats]) -> RowsByLeaf:
-        groups = most_nodes * len(self._raw)
-        self._group_of = np.empty(self._raw.shape, np.min_scalar_type(groups))
-        return RowsByLeaf(self._raw.size, groups, [], weighted=self.weighted, narrows=False)
+        classes = self._blocks[0].stop
+        self._group_of = np.empty((classes, self.rows), np.min_scalar_type(classes * most_nodes))
+        return RowsByLeaf(
+            self._group_of.size, classes * most_nodes, [], weighted=self.weighted, narrows=False
+        )
 
-    def by_leaf(self, tree: GrownTree) -> RowsByLeaf:
+    def by_leaf(self, tree: GrownTree) -> ClassesByLeaf:
         self._order_by_leaf(tree)
-        groups, at = len(self._raw) * len(tree.nodes), self._group_of
-        np.add(np.arange(0, groups, len(tree.nodes), at.dtype)[:, None], self._at, out=at)
-        order = LeafOrder(at.ravel(), self._stacked.starts, groups, np.empty(0, np.int64))
-        return self._regrouped(order, self._stacked, self._for_classes.gradient_and_hessian())
+        at, n_nodes = self._group_of, len(tree.nodes)
+        np.add(np.arange(0, len(at) * n_nodes, n_nodes, at.dtype)[:, None], self._at, out=at)
+        order = LeafOrder(at.ravel(), self._stacked[0].starts, len(at) * n_nodes, np.empty(0, np.int64))
+
+        def regroup(block: int) -> RowsByLeaf:
+            return self._regrouped(
+                order, self._stacked[block], self._for_blocks[block].gradient_and_hessian()
+            )
+
+        return ClassesByLeaf(self._blocks, n_nodes, regroup, weighted=self.weighted)
 
 
 @kernel

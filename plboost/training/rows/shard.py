@@ -19,6 +19,7 @@ from plboost.training.growth.growing_rows import GrowingRows, count_tasks
 from plboost.training.growth.nodes import GrownTree, Layout, Leaves, Step
 from plboost.training.growth.packing import GradientSums, Scales, measure
 from plboost.training.growth.routing import descend
+from plboost.training.leaves.class_blocks import ClassesByLeaf
 from plboost.training.leaves.group_by import RowsByLeaf
 from plboost.training.leaves.ordering import LeafOrder
 from plboost.training.options import Settings
@@ -196,7 +197,7 @@ class LocalShard:
         final_of = _SAME_NUMBERS if self._growing.is_sample else tree.final_of
         return LeafOrder(self._at, self.frames.starts, len(tree.nodes), final_of)
 
-    def by_leaf(self, tree: GrownTree) -> RowsByLeaf:
+    def by_leaf(self, tree: GrownTree) -> RowsByLeaf | ClassesByLeaf:
         return self._regrouped(self._order_by_leaf(tree), self.frames, self._of_round)
 
     def _regrouped(self, order: LeafOrder, frames: RowFrames, of_round: Spanned) -> RowsByLeaf:
