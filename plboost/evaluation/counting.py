@@ -1,8 +1,8 @@
-"""The hot loop of a job's drift figures."""
+"""The hot loops of a job's drift figures."""
 
 import numpy as np
 
-from plboost.runtime.arrays import Array, Ints
+from plboost.runtime.arrays import Array, Bytes, Ints
 from plboost.runtime.kernels import kernel
 
 _CHUNK = 2048
@@ -18,3 +18,10 @@ def count_up_to(values: Array, edges: Array, counts: Ints) -> None:
             for row in range(len(chunk)):
                 count = np.int32(count + np.int32(chunk[row] <= edge))
             counts[index] += count
+
+
+@kernel
+def count_cells(cells: Bytes, counts: Ints) -> None:
+    """Add each cell's rows to one of four tallies in turn, since a run of one cell would wait on itself."""
+    for row in range(len(cells)):
+        counts[row & 3, cells[row]] += 1

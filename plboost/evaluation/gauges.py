@@ -122,8 +122,15 @@ class TextGauge(Gauge):
         return cells * super().cells(values) if values.has_nulls() else cells
 
     def count(self, values: pl.Series) -> Ints:
+        from plboost.evaluation.counting import count_cells
+
         table, missing = self._cell_of_position, count_missing(values)
-        counts = np.bincount(self.known.of(self.feature.conform(values), table), minlength=self.size)
+        cells, tallies = (
+            self.known.of(self.feature.conform(values), table),
+            np.zeros((4, self.size), np.int64),
+        )
+        count_cells(cells, tallies)
+        counts: Ints = tallies.sum(axis=0)
         counts[table[-1]] -= missing
         counts[MISSING] = missing
         return counts

@@ -15,6 +15,7 @@ from plboost.scoring.scorer import Scorer
 _SAMPLE_ROWS = 1 << 12
 #: Small batches wait for others, since counting has a cost for each column of each batch.
 _FEWEST_ROWS_COUNTED, _MOST_BATCHES_WAITING, _MOST_CELLS_WAITING = 1 << 15, 256, 1 << 22
+_HIGHEST_KEY = 2**32 - 1
 #: Its multiples spread evenly over 32 bits, and fall in step with no period in the rows.
 _GOLDEN = np.uint32(0x9E3779B9)
 
@@ -23,26 +24,32 @@ _GOLDEN = np.uint32(0x9E3779B9)
 class Counts:
     rows: int
     cells: list[Ints]  # for each gauge
-    #: The rows of lowest `keys`, with a column for each gauge that matters.
+    #: Rows that include those of lowest `keys`, with a column for each gauge that matters.
     sample: pl.DataFrame
     keys: Array
+    #: No row with a higher key can be among the lowest.
+    ceiling: int = _HIGHEST_KEY
 
     def __add__(self, other: "Counts") -> "Counts":
         cells = [ours + theirs for ours, theirs in zip(self.cells, other.cells, strict=True)]
-        if not len(self.keys) or not len(other.keys):
-            sampled = self if len(self.keys) else other
-            return Counts(self.rows + other.rows, cells, sampled.sample, sampled.keys)
-        keys = np.concatenate([self.keys, other.keys])
-        kept = _lowest(keys)
-        sample = pl.concat([self.sample, other.sample], how="vertical_relaxed")[kept]
-        return Counts(self.rows + other.rows, cells, sample, keys[kept])
+        samples = [each.sample for each in (self, other) if len(each.keys)]
+        total = Counts(
+            self.rows + other.rows,
+            cells,
+            pl.concat(samples, how="vertical_relaxed") if samples else self.sample,
+            np.concatenate([self.keys, other.keys]),
+            min(self.ceiling, other.ceiling),
+        )
+        return total.thinned() if len(total.keys) > 2 * _SAMPLE_ROWS else total
+
+    def thinned(self) -> "Counts":
+        if len(self.keys) <= _SAMPLE_ROWS:
+            return self
+        kept = np.argpartition(self.keys, _SAMPLE_ROWS - 1)[:_SAMPLE_ROWS]
+        return Counts(self.rows, self.cells, self.sample[kept], self.keys[kept], int(self.keys[kept[-1]]))
 
     def missing(self, gauge: int) -> int:
         return int(self.cells[gauge][MISSING])
-
-
-def _lowest(keys: Array) -> Ints:
-    return np.argpartition(keys, min(len(keys), _SAMPLE_ROWS) - 1)[:_SAMPLE_ROWS]
 
 
 class Tally:
@@ -84,6 +91,7 @@ class Tally:
     def counts(self) -> Counts:
         """Call this once every batch has been added."""
         self._count_waiting()
+        self._counts = self._counts.thinned()
         return self._counts
 
     def table(self) -> pl.DataFrame:
@@ -105,8 +113,12 @@ class Tally:
             # Starting from the batch's own content, a retry takes the same sample.
             start = np.uint32(hash(tuple(np.concatenate(cells).tolist())) % 2**32)
             keys = np.arange(len(batch), dtype=np.uint32) * _GOLDEN + start
-            held = self._counts.keys
-            rows = np.flatnonzero(keys < held.max()) if len(held) == _SAMPLE_ROWS else _lowest(keys)
+            # The keys are evenly spread, so this leaves a few more rows than a whole sample.
+            ceiling = min(self._counts.ceiling, int(1.1 * _HIGHEST_KEY * _SAMPLE_ROWS / len(batch)))
+            rows = np.flatnonzero(keys <= ceiling)
             sample, keys = pl.DataFrame({str(at): columns[at] for at in self._sampled})[rows], keys[rows]
-            sample = sample.cast({pl.Categorical: pl.String, pl.Enum: pl.String})
+            if coded := {
+                name: pl.String for name, dtype in sample.schema.items() if dtype in (pl.Categorical, pl.Enum)
+            }:
+                sample = sample.cast(coded)  # type: ignore[arg-type]
         self.include(Counts(len(batch), cells, sample, keys))

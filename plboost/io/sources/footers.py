@@ -12,7 +12,7 @@ import polars as pl
 from plboost.data.batches import Stream
 from plboost.io.sources import arrow_types
 from plboost.io.storage.files import open_file
-from plboost.io.storage.locations import StorageOptions
+from plboost.io.storage.locations import StorageOptions, is_remote
 from plboost.io.storage.logins import polars_login
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Footer:
         import pyarrow as pa
 
         if self.format == "ipc":
-            with open_file(self.file, self.options) as stream:
+            with self._opened() as stream:
                 return _open_ipc(stream).schema
         note = pl.read_parquet_metadata(self.file, **polars_login(self.options)).get("ARROW:schema")
         return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(note))) if note else pa.schema([])
@@ -76,13 +76,19 @@ class Footer:
         first = next(self._tables([name]), None)
         return None if first is None else arrow_types.declared_levels(first.field(0), first[0])
 
+    def _opened(self) -> Any:
+        """Arrow's threads can abort an exiting process when they let go of a Python file."""
+        import pyarrow as pa
+
+        return open_file(self.file, self.options) if is_remote(self.file) else pa.OSFile(self.file)
+
     def _empty(self, int96_unit: str = "us") -> "pa.Table":
         import pyarrow as pa
         import pyarrow.parquet as pq
 
         schema = self.arrow
         if self.format == "parquet":
-            with open_file(self.file, self.options) as stream:
+            with self._opened() as stream:
                 schema = pq.ParquetFile(stream, coerce_int96_timestamp_unit=int96_unit).schema_arrow
         return pa.Table.from_arrays(list(map(_nulls, schema)), schema=schema)
 
@@ -93,7 +99,7 @@ class Footer:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-        with open_file(self.file, self.options) as stream:
+        with self._opened() as stream:
             if self.format == "parquet":
                 batches = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us").iter_batches(columns=names)
             else:
