@@ -54,6 +54,7 @@ def fit(
     loss: str | Loss | Mapping[str, Any] | None = None,
     n_estimators: int | Sequence[int] | None = None,
     learning_rate: float | None = None,
+    warmup_rounds: int | None = None,
     max_depth: int | None = None,
     max_leaf_nodes: int | None = None,
     min_samples_leaf: int | None = None,
@@ -69,6 +70,7 @@ def fit(
     monotone: Mapping[str, int] | None = None,
     interactions: Sequence[Sequence[str]] | None = None,
     derived: bool | Sequence[Sequence[str]] | None = None,
+    members: bool | Sequence[Mapping[str, float]] | None = None,
     trend: bool | Mapping[str, Any] | None = None,
     balance: bool | None = None,
     calibration: bool | Sequence[Sequence[float]] | None = None,
@@ -101,6 +103,7 @@ def fit(
         loss: A name or a `pb.Loss`. By default squared error, or log loss or softmax for Booleans and classes.
         n_estimators: How many trees; with `validation`, the most. A quantile set also takes one for each level.
         learning_rate: The share of each tree that is added, above 0 and below 2.
+        warmup_rounds: The rate rises evenly from 0 to `learning_rate` over this many first rounds.
         max_depth: The most splits on a path, from 0 to 16.
         max_leaf_nodes: Grow best gain first, to this many leaves.
         min_samples_leaf: The fewest sampled rows in a leaf.
@@ -116,6 +119,7 @@ def fit(
         monotone: Features that the prediction only rises or only falls with, as in `{"age": 1, "price": -1}`.
         interactions: Lists of features that may share a path. A feature in no list stands alone.
         derived: False for no automatic features, or a list of them such as `[["weekday", "day"]]`.
+        members: False for no averaging, or unlike models that take turns, as in `[{"max_depth": 4}, {}]`.
         trend: False for no trend with `time`, or the one that `Model.options` shows.
         balance: Whether a log-link model's predictions add up to the training total. By default they do.
         calibration: False leaves quantiles as fitted. By default plboost's own holdout makes their levels true.

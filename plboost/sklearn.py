@@ -68,6 +68,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     loss: str | Loss | None = None
     n_estimators: int | Sequence[int] | None = None
     learning_rate: float | None = None
+    warmup_rounds: int | None = None
     max_depth: int | None = None
     max_leaf_nodes: int | None = None
     min_samples_leaf: int | None = None
@@ -83,6 +84,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     monotone: Mapping[str, int] | None = None
     interactions: Sequence[Sequence[str]] | None = None
     derived: bool | Sequence[Sequence[str]] | None = None
+    members: bool | Sequence[Mapping[str, float]] | None = None
     trend: bool | Mapping[str, Any] | None = None
     balance: bool | None = None
     calibration: bool | Sequence[Sequence[float]] | None = None

@@ -16,7 +16,7 @@ from plboost.model import load
 
 _LOSS_PARAMETERS = ("alpha", "delta", "leaf", "power")
 _COLUMNS = ("weight", "offset", "exposure", "group", "time")
-_SWITCHES = ("derived", "trend", "balance", "calibration", "progress")
+_SWITCHES = ("derived", "members", "trend", "balance", "calibration", "progress")
 _NUMBERS = {
     name: int if parameter.annotation is int or int in get_args(parameter.annotation) else float
     for name, parameter in inspect.signature(fit).parameters.items()

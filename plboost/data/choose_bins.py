@@ -44,10 +44,6 @@ def choose_all_bins(
     return in_parallel(finish, len(read))
 
 
-def choose_bins(survey: Survey, feature: Feature, weights: Floats | None, max_bins: int) -> Binned | None:
-    return choose_all_bins(survey, [feature], weights, max_bins)[0]
-
-
 def _read(
     survey: Survey, feature: Feature, weights: Floats | None, max_bins: int
 ) -> Binned | Callable[[], Binned] | None:

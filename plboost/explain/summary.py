@@ -1,6 +1,8 @@
 """A model in a few readable lines."""
 
 from collections import Counter
+from collections.abc import Mapping
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from plboost.record import Record
 from plboost.trees.booster import Booster
 
 _FEATURES_SHOWN = 8
-_BULKY = ("derived", "trend", "calibration")  # options that have lines of their own
+_BULKY = ("derived", "members", "trend", "calibration")  # options that have lines of their own
 
 
 def summary_rows(booster: Booster, record: Record) -> list[tuple[str, str]]:
@@ -34,6 +36,7 @@ def summary_rows(booster: Booster, record: Record) -> list[tuple[str, str]]:
         "derived": derived_words(booster),
         "trend": trend_words(booster.trend, booster.outputs.link.name) if booster.trend else None,
         "calibrated": "on rows held out from the trees" if record.options.get("calibration") else None,
+        "members": _members(record.options),
         "most gain": _leading_features(booster),
         "trees": f"{len(sizes):,}"
         + (f", with {(sizes.mean() + 1) / 2:.1f} leaves on average" if len(sizes) else ""),
@@ -57,6 +60,13 @@ def _settings(values: dict[str, Any]) -> str:
         f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value}"
         for name, value in shown.items()
     )
+
+
+def _members(options: Mapping[str, Any]) -> str | None:
+    depths = [
+        str(min(each.get("max_depth", inf), options["max_depth"])) for each in options.get("members", ())
+    ]
+    return f"the mean of {len(depths)}, of depths {', '.join(depths)}" if depths else None
 
 
 def _classes(booster: Booster) -> str | None:

@@ -41,7 +41,7 @@ class Softmax(Loss):
 
 @dataclass(frozen=True)
 class Ranking(Loss):
-    """A listwise loss: the cross-entropy between each row's share of its query's gain, 2^y - 1, and of exp(f).
+    """A listwise loss: the cross-entropy between each row's share of its query's 2^y, and of exp(f).
 
     Its expressions read the column "query". A query with one row, or with no relevant row, adds nothing.
     """
@@ -51,9 +51,9 @@ class Ranking(Loss):
 
     def _shares(self, y: pl.Expr, f: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
         """The wanted and the predicted share, scaled so that a query's rows count 1 each, as in other losses."""
-        gain, odds = pl.lit(2.0).pow(y) - 1, f.exp()
+        gain, odds = pl.lit(2.0).pow(y), f.exp()  # under 2^y - 1, an irrelevant row would sink without end
         rows = pl.len() * (y.max() > 0)
-        return (gain * (rows / gain.sum()).fill_nan(0)).over(QUERY), (odds * (rows / odds.sum())).over(QUERY)
+        return (gain * (rows / gain.sum())).over(QUERY), (odds * (rows / odds.sum())).over(QUERY)
 
     def value(self, y: pl.Expr, f: pl.Expr) -> pl.Expr:
         wanted, predicted = self._shares(y, f)

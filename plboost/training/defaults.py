@@ -1,4 +1,4 @@
-"""The choices that plboost makes where the user made none. docs/accuracy.md has the evidence."""
+"""The choices that plboost makes where the user made none."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -15,6 +15,9 @@ from plboost.training.rows.shard import Shard
 from plboost.trees.ensemble import MAX_DEPTH
 
 _TREES_WITHOUT_HOLDOUT = 200
+_FARTHEST, _PATIENCE = 150, 6  # for a fit that warms up, as sums of learning rates
+_MOST_STORED_VALUES = 50_000_000  # in the nodes of a model of many classes
+_MANY_CLASSES = 100
 
 
 def distance_from_textbook(given: Mapping[str, Any]) -> float:
@@ -29,14 +32,14 @@ def distance_from_textbook(given: Mapping[str, Any]) -> float:
 
 
 def adds_extras(given: Mapping[str, Any]) -> bool:
-    """Whether what cannot be had by halves is on: derived features, balance, calibration and a trend."""
+    """Whether what cannot be had by halves is on: a search, derived features, balance and calibration."""
     return distance_from_textbook(given) >= 0.5
 
 
 def choose_settings(
-    given: Mapping[str, Any], loss: Loss, rows: int, n_features: int, *, stops_early: bool
+    given: Mapping[str, Any], loss: Loss, rows: int, n_features: int, n_outputs: int, *, stops_early: bool
 ) -> Settings:
-    """A chosen `l2_regularization` is in rows. `hessian_of_a_row` gives its unit."""
+    """A tree moves `n_outputs`. A chosen `l2_regularization` is in rows, and `hessian_of_a_row` gives its unit."""
 
     def by_rows(*points: tuple[float, float]) -> float:
         """Interpolate between (rows, value) points, on a log scale of rows."""
@@ -71,6 +74,18 @@ def choose_settings(
     }
     if stops_early:
         chosen["early_stopping_rounds"] = round(min(max(4 / rate, 20), 200))
+    if stops_early and adds_extras(given) and given.keys().isdisjoint({"n_estimators", "learning_rate"}):
+        # A query's rows move one another, so ranking needs shorter steps.
+        rate = by_rows((2e4, 0.15), (2e5, 0.18)) if loss.is_row_by_row else 0.06
+        warmup = round(by_rows((2e4, 300), (2e5, 150), (1e7, 50)))
+        chosen |= {"learning_rate": rate, "warmup_rounds": warmup}
+        chosen["n_estimators"] = round(_FARTHEST / rate + warmup / 2)
+        chosen["early_stopping_rounds"] = round(_PATIENCE / rate)
+    if n_outputs > 1:
+        chosen["l2_regularization"] /= 10  # each class has only a share of a leaf's Hessian
+    if n_outputs > _MANY_CLASSES and stops_early:
+        chosen["max_depth"] -= "max_leaf_nodes" not in given
+        chosen["n_estimators"] = min(chosen["n_estimators"], _MOST_STORED_VALUES // (128 * n_outputs))
     return Settings(**chosen | dict(given))
 
 

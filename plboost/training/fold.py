@@ -16,6 +16,7 @@ from plboost.training.growth.grower import Grower, plan_layout
 from plboost.training.growth.nodes import FittedTree, GrownTree, Leaves
 from plboost.training.growth.packing import GradientSums
 from plboost.training.options import Settings
+from plboost.training.pace import rate_of_round
 from plboost.training.rows.columns import F, Y
 from plboost.training.rows.formulas import require_rowwise_formulas
 from plboost.training.rows.shard import Outcomes, Shard
@@ -83,6 +84,9 @@ class Fold:
         self._grower.begin(index, scales, sums)
         return self._grow()
 
+    def leaves(self, loss: Loss, tree: GrownTree) -> Leaves:
+        return self.rows.leaves(loss, tree)
+
     def shrink(self, tree: GrownTree, leaves: Leaves, loss: Loss) -> FittedTree:
         """The step limit comes after λ, or a rare and strong signal would be held back twice."""
         settings, values, weight = self.settings, leaves.value, leaves.weight[: len(tree.nodes)]
@@ -92,7 +96,7 @@ class Fold:
             )
         if loss.step_limit is not None:
             values = values.clip(-loss.step_limit, loss.step_limit)
-        values = (values * settings.learning_rate).reshape(-1, len(tree.nodes))
+        values = (values * rate_of_round(settings, self.rounds + 1)).reshape(-1, len(tree.nodes))
         self._require_finite(values.sum(), "leaf value")
         if self._is_constrained:
             make_monotone(tree, self._features, values[0], weight)

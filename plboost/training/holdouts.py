@@ -45,7 +45,7 @@ class Splitter(NamedTuple):
             return []
         if self.times is not None:
             return self._windows(self.times, _WINDOW_SHARE, _WINDOWS) or self._at_random(HOLDOUT_SHARE, 1)
-        return self._at_random(HOLDOUT_SHARE, 3 if self.rows < 10_000 else 1)
+        return self._at_random(HOLDOUT_SHARE, 3 if self.rows < 4_000 else 2 if self.rows < 10_000 else 1)
 
     def for_validation(self, share: float) -> Holdout:
         for holdout in (

@@ -18,7 +18,7 @@ def boost(folds: Sequence[Fold], rounds: int, callbacks: Sequence[Callback], log
                 continue
             residuals = fold.pseudo_residuals(loss)  # Polars expressions
             tree = fold.grow_tree(residuals)  # by least squares
-            leaves = fold.rows.leaves(loss, tree)  # a Polars group-by: means, medians, Huber's correction
+            leaves = fold.leaves(loss, tree)  # a Polars group-by: means, medians, Huber's correction
             fold.add(fold.shrink(tree, leaves, loss), is_routed=True)  # F = F + ν·h
         done = Standing(folds)
         if any([callback(done) for callback in callbacks]):  # noqa: C419 (each sees the last round too)

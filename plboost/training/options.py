@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import partial
 from typing import Any, Literal
 
 from plboost.data.bins import MAX_BINS
+from plboost.data.roles import MAX_FEATURES
 from plboost.errors import PlboostError, is_number, require_whole, suggest
 from plboost.trees.ensemble import MAX_DEPTH
 
 MAX_TREES = 100_000
+MAX_MEMBERS = 16
+#: The options that the members of an average may lower. A member's `derived` counts the first of the fit's.
+OF_A_MEMBER = ("learning_rate", "max_depth", "l2_regularization", "max_features", "split_noise")
 MAX_ROWS_PER_MACHINE = 2**31 - 1
 
 #: For some of `fit`'s options, what LightGBM, XGBoost, CatBoost and scikit-learn call them.
@@ -135,6 +139,23 @@ def _trend(name: str, trend: Any) -> dict[str, Any] | None:
     raise PlboostError(f"`{name}` must be False, or as `Model.options` shows it, not {trend!r}.")
 
 
+def _members(name: str, members: Any) -> list[dict[str, float]] | None:
+    if isinstance(members, bool):
+        return None if members else []
+    checks = {each.name: each.metadata["check"] for each in fields(Settings) if each.name in OF_A_MEMBER}
+    checks["derived"] = _whole(0, MAX_FEATURES)
+    if (
+        not isinstance(members, list | tuple)
+        or len(members) > MAX_MEMBERS
+        or not all(isinstance(member, Mapping) and member.keys() <= checks.keys() for member in members)
+    ):
+        raise PlboostError(
+            f"`{name}` must be False, or up to {MAX_MEMBERS} dictionaries with any of {', '.join(checks)}, "
+            f"not {members!r}."
+        )
+    return [{key: checks[key](key, member[key]) for key in sorted(member)} for member in members]
+
+
 def _option(check: _Check, **default: Any) -> Any:
     return field(metadata={"check": check}, **default)
 
@@ -145,6 +166,7 @@ class Settings:
 
     n_estimators: Any = _option(_counts)  # a list only for a quantile set whose levels differ
     learning_rate: float = _option(_real(lambda rate: 0 < rate < 2, "above 0 and below 2"))
+    warmup_rounds: int = _option(_whole(0, MAX_TREES), default=0)
     max_depth: int = _option(_whole(0, MAX_DEPTH))
     max_leaf_nodes: int | None = _option(_whole(2, 1 << MAX_DEPTH), default=None)
     min_samples_leaf: int = _option(_whole(1, 2**40))
@@ -165,6 +187,7 @@ class Settings:
         ),
         default=(),
     )
+    members: Sequence[Mapping[str, float]] = _option(_members, default=())
     trend: Mapping[str, Any] = _option(_trend, default_factory=dict)
     balance: bool = _option(_yes_or_no, default=False)
     calibration: Sequence[Sequence[float]] = _option(
@@ -177,6 +200,19 @@ class Settings:
     @property
     def depth_limit(self) -> int:
         return min(self.max_depth, (self.max_leaf_nodes or MAX_DEPTH + 1) - 1)
+
+    def of_members(self) -> list["Settings"]:
+        """Each has the lesser of its own value and the fit's, so a limit that the user gives always holds."""
+        return [
+            replace(
+                self,
+                members=(),
+                seed=(self.seed + number) % 2**64,
+                derived=self.derived[: int(member.get("derived", len(self.derived)))],
+                **{name: min(getattr(self, name), member.get(name, math.inf)) for name in OF_A_MEMBER},
+            )
+            for number, member in enumerate(self.members)
+        ]
 
     def record(self) -> dict[str, Any]:
         """What a model keeps, as JSON. How its histograms were summed makes no difference to it."""

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from plboost.data.category_groups import Tallier, group_categories, merge_tallies
-from plboost.data.choose_bins import Binned, bins_in_declared_order, choose_bins
+from plboost.data.choose_bins import Binned, bins_in_declared_order, choose_all_bins
 from plboost.data.derived import Derived, inputs_of, origins
 from plboost.data.recipes import Listed, derive, nested_parts
 from plboost.data.roles import Roles
@@ -109,7 +109,7 @@ class Prepared:
         return derive(self.roles.features, self.given, listed, self._schema)
 
     def load(self, settings: Settings) -> None:
-        """Get ready for shards with any of the derived features in `settings`."""
+        """Get ready for shards with the derived features in `settings`, or with the first of them."""
         self.derived = self.with_recipes(settings.derived)
         inputs = inputs_of(self.roles.features, self.derived)
         self._bin(
@@ -123,14 +123,14 @@ class Prepared:
         )
         if later := [each for each in inputs if each.name not in self._binned]:
             self._bin(later, self._take_survey(self.table, later, "data")[0], settings)
-        self._usable = tuple(each for each in self.inputs(settings) if each.is_usable)
+        usable = tuple(each for each in self.inputs(settings) if each.is_usable)
         # Finding copies takes time, and only holdouts and target statistics need it.
         units = self._units if "_units" in vars(self) or self.roles.group is not None else Units(self._seed)
         reading, by_query = Reading(self.roles, self.derived), not self._loss.is_row_by_row
-        loading = Loading(reading, self._usable, units, self.earlier, self._weighted, by_query)
+        loading = Loading(reading, usable, units, self.earlier, self._weighted, by_query)
         self.table.scale_weights(self.table.load(loading) / self.rows)
         if self.validation is not None:
-            plain = tuple(each._replace(out_of_fold=None) for each in self._usable)
+            plain = tuple(each._replace(out_of_fold=None) for each in usable)
             units = units if by_query else Units(self._seed)
             reading = Reading(self._validation_roles, self.derived)
             loading = Loading(reading, plain, units, self.earlier, self._weighted_validation, by_query)
@@ -139,16 +139,16 @@ class Prepared:
     def _bin(self, inputs: Sequence[Feature], survey: Survey, settings: Settings) -> None:
         roles = self.roles if self._weighted else replace(self.roles, weight=None)
         weights = None if roles.weight is None else survey.sample[roles.weight].cast(pl.Float64).to_numpy()
-        crowded = []
+        free = []
         for feature in inputs:
-            if settings.monotone.get(feature.name) and isinstance(
-                dtype := self._schema[feature.name], pl.Enum
-            ):
+            dtype = self._schema[feature.name] if settings.monotone.get(feature.name) else None
+            if isinstance(dtype, pl.Enum):
                 self._binned[feature.name] = bins_in_declared_order(feature, dtype, settings.max_bins)
-            elif binned := choose_bins(survey, feature, weights, settings.max_bins):
-                self._binned[feature.name] = binned
             else:
-                crowded.append(feature)
+                free.append(feature)
+        chosen = list(zip(free, choose_all_bins(survey, free, weights, settings.max_bins), strict=True))
+        self._binned |= {feature.name: binned for feature, binned in chosen if binned}
+        crowded = [feature for feature, binned in chosen if not binned]
         if crowded:
             tallier = Tallier.of(
                 survey.sample, [each.name for each in crowded], roles, self._units, self.rows
@@ -166,11 +166,6 @@ class Prepared:
         """Those of a model with these settings."""
         inputs = inputs_of(self.roles.features, self.with_recipes(settings.derived))
         return [self._binned[each.name] for each in inputs]
-
-    def columns(self, settings: Settings) -> list[int]:
-        """Where its usable inputs are among those loaded."""
-        place = {each.feature.name: at for at, each in enumerate(self._usable)}
-        return [place[each.feature.name] for each in self.inputs(settings) if each.is_usable]
 
     def origins(self, settings: Settings) -> list[tuple[str, ...]]:
         """The user's columns behind each of its usable inputs."""

@@ -11,6 +11,7 @@ import polars as pl
 
 from plboost.data.derived import inputs_of
 from plboost.data.recipes import calendar_parts
+from plboost.evaluation.calibration import shifted
 from plboost.evaluation.levels import adjustments
 from plboost.evaluation.named import Named
 from plboost.losses.base import Loss
@@ -29,8 +30,9 @@ from plboost.training.preparing import Prepared
 from plboost.training.round import Round
 from plboost.training.rows.columns import F, Y
 from plboost.training.rows.shard import Outcomes
-from plboost.training.search import search
-from plboost.training.trials import Trial
+from plboost.training.search import Search
+from plboost.training.settling import settled, tree_count
+from plboost.training.trials import Trial, averaged
 from plboost.training.watching import History
 from plboost.trees.booster import Booster
 from plboost.trees.ensemble import Ensemble
@@ -65,14 +67,7 @@ class _Fitted(NamedTuple):
     ensemble: Ensemble
     history: pl.DataFrame
     rows: int
-
-    def shifted(self, shift: float) -> "_Fitted":
-        """The last tree carries the shift, so that the model's first rounds stay as they stood."""
-        trees = self.ensemble
-        if not len(trees):
-            return self._replace(start=self.start + shift)
-        value = trees.nodes.value + shift * ((trees.tree_of == len(trees) - 1) & ~trees.is_split)
-        return self._replace(ensemble=replace(trees, nodes=trees.nodes._replace(value=value)))
+    shortfall: float = 0.0  # the log of the training total over the predicted one
 
 
 def train(request: Request) -> Trained:
@@ -86,7 +81,10 @@ def train(request: Request) -> Trained:
         None if request.validation_share is None else data.splitter.for_validation(request.validation_share)
     )
 
-    boosting = Boosting(data, request.init, request.metric, request.callbacks, request.progress)
+    is_feature = data.roles.time in (each.name for each in data.roles.features)
+    is_free = is_feature and not request.given.get("monotone", {}).get(data.roles.time)
+    fits_trend = is_free and "trend" not in request.given and data.earlier is None
+    boosting = Boosting(data, request.init, request.metric, request.callbacks, request.progress, fits_trend)
     settings = _first_settings(request, boosting, parts[0], stops_early=has_validation or bool(holdouts))
     if request.checkpoint is not None:
         boosting.log = Checkpoint(request.checkpoint, _identity(request, settings), width)
@@ -102,14 +100,16 @@ def train(request: Request) -> Trained:
     counts = [len(each.ensemble) for each in fitted]
     settings = replace(settings, n_estimators=counts if len(set(counts)) > 1 else counts[0])
     history = pl.concat([each.history for each in fitted], how="diagonal")
-    return Trained(_booster(boosting, settings, outputs, fitted), settings, fitted[0].rows, history)
+    return Trained(_booster(boosting, parts[0], settings, outputs, fitted), settings, fitted[0].rows, history)
 
 
 def _first_settings(request: Request, boosting: Boosting, part: Part, *, stops_early: bool) -> Settings:
     """Those that need no trial. It loads the data."""
     data, given = request.data, request.given
     inputs = inputs_of(data.roles.features, data.given)
-    settings = choose_settings(given, request.loss, data.rows, len(inputs), stops_early=stops_early)
+    settings = choose_settings(
+        given, request.loss, data.rows, len(inputs), len(part.outputs), stops_early=stops_early
+    )
     if "derived" not in given and data.earlier is None and adds_extras(given):
         free = [each for each in inputs if not settings.monotone.get(each.name)]
         settings = replace(settings, derived=calendar_parts(data.sample, free))
@@ -163,9 +163,8 @@ def _choose(
 ) -> tuple[Settings, list[int], list[History]]:
     """The middle part decides the settings. Then each finds its own tree count."""
     middle = parts[len(parts) // 2]
-    best: Trial | None = search(boosting, middle, settings, holdouts, request.given)
-    assert best is not None
-    settings, haste = best.settings, best.haste
+    chosen = Search(boosting, middle, holdouts, request.given).run(settings)
+    settings = settled(chosen, request.given)
     calibrates = (
         isinstance(request.loss, Quantile)
         and "calibration" not in request.given
@@ -173,15 +172,12 @@ def _choose(
     )
     counts, histories, held_out = [], [], []
     for part in parts:
-        trial = (
-            best if part is middle else Trial(boosting, part, settings, holdouts, haste, watched=True).run()
-        )
-        counts.append(trial.count)
-        histories.append(
-            boosting.history(part, watched=not trial.history.was_stopped, of_trial=trial.measures())
-        )
-        if calibrates:
-            held_out.append(Outcomes.joined(trial.outcomes()))
+        trials = chosen if part is middle else [Trial(boosting, part, settings, holdouts, watched=True)]
+        counts.append(tree_count(settings, trials))
+        measures = trials[0].measures(counts[-1])
+        histories.append(boosting.history(part, watched=not trials[0].history.was_stopped, of_trial=measures))
+        rows = Outcomes.joined(averaged(trials))
+        held_out.append(rows if len(parts) == 1 else rows.in_own_units())  # one level's shift goes in a tree
     if calibrates:
         levels = [part.loss.level for part in parts if isinstance(part.loss, Quantile)]
         raw, rows = np.concatenate([each.raw for each in held_out]), held_out[0]
@@ -212,20 +208,22 @@ def _fit(
         return fitted
     for each in stopping:
         each.rewind(training_rows=True)
-    return fitted.shifted(math.log(total / fold.rows.mean(F.exp())))
+    return fitted._replace(shortfall=math.log(total / fold.rows.mean(F.exp())))
 
 
-def _booster(boosting: Boosting, settings: Settings, outputs: Outputs, fitted: list[_Fitted]) -> Booster:
-    data, earlier = boosting.data, boosting.data.earlier
+def _booster(
+    boosting: Boosting, part: Part, settings: Settings, outputs: Outputs, fitted: list[_Fitted]
+) -> Booster:
+    data, earlier, shift = boosting.data, boosting.data.earlier, fitted[0].shortfall
     moves = tuple(
-        Adjustment(int(start), int(end), share, shift) for start, end, share, shift in settings.calibration
+        Adjustment(int(start), int(end), share, by) for start, end, share, by in settings.calibration
     )
     if moves and isinstance(outputs, Quantiles):
         outputs = replace(outputs, adjustments=moves)
     elif moves:
-        fitted = [fitted[0].shifted(moves[0].shift)]
+        shift = moves[0].shift
     starts = np.concatenate([each.start for each in fitted]) + (0.0 if earlier is None else earlier.starts)
-    return Booster(
+    booster = Booster(
         data.features(),
         data.roles.offset,
         outputs,
@@ -233,5 +231,6 @@ def _booster(boosting: Boosting, settings: Settings, outputs: Outputs, fitted: l
         (*(() if earlier is None else earlier.ensembles), *(each.ensemble for each in fitted)),
         data.roles.exposure,
         data.with_recipes(settings.derived),
-        boosting.trend(settings),
+        boosting.trend(part, settings),
     )
+    return shifted(booster, shift) if shift else booster

@@ -19,10 +19,13 @@ class Stopping:
         before = Standing(folds)
         self._direction = None if direction is None or before.metric is None else direction
         self._folds, self._tolerance = folds, tolerance if self._direction is None else 0.0
+        # A metric moves in jumps, so its peak is partly luck. A later round that comes close is as good.
+        self._slack = 2 * (tolerance - self._tolerance)
         self._patience = folds[0].settings.early_stopping_rounds or folds[0].settings.n_estimators
         #: Before any tree and after each round. Lower is better.
         self.scores = [self._score(before)]
         self.best_round = self._progressed_at = 0
+        self._lowest = self.scores[0]
         self.has_stopped = False
         self._since_best: list[list[FittedTree]] = []
 
@@ -38,7 +41,8 @@ class Stopping:
         scores = self.scores
         scores.append(score := self._score(done))
         self._since_best.append([fold.latest for fold in self._folds])
-        if score < self.best_score:
+        self._lowest = min(self._lowest, score)
+        if score < self.best_score or score < self._lowest + self._slack * abs(self._lowest):
             self.best_round, self._since_best = done.round, []
         if score < scores[self._progressed_at] - self._tolerance * abs(scores[self._progressed_at]):
             self._progressed_at = done.round

@@ -1,6 +1,6 @@
 """A table that is streamed: to survey it, and then into one-byte bins."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple, Protocol, TypeVar
@@ -73,7 +73,7 @@ class Cut(NamedTuple):
     outputs: range
     settings: Settings
     selection: Selection | None = None
-    columns: Sequence[int] | None = None  # of the usable features
+    n_features: int | None = None  # the first of the usable ones
     trend: Trend | None = None
 
 
@@ -219,10 +219,9 @@ class LocalTable:
             keys = (
                 (columns["unit"] * 2.0**53).astype(np.uint64).astype(np.uint32)
             )  # a sample has whole queries
-        bins = self._bins if isinstance(chosen, slice) else self._bins.take(chosen, axis=1)
-        if cut.columns is not None and len(cut.columns) < len(bins):
-            bins = bins[cut.columns]
-        target = columns["target"][chosen]
+        bins = self._bins[: cut.n_features]
+        bins = bins if isinstance(chosen, slice) else bins.take(chosen, axis=1)
+        target, scale = columns["target"][chosen], None
         raw = np.zeros((len(cut.outputs), len(target)))
         offset = columns["offset"][chosen] if "offset" in columns else None
         if self._raw is not None:
@@ -232,11 +231,11 @@ class LocalTable:
         if cut.trend is not None:
             level = cut.trend.level_of(pl.lit(pl.Series(columns["time"][chosen])))
             if cut.trend.multiplies:
-                target = target / pl.select(level.exp()).to_series().to_numpy()
+                target = target / (scale := pl.select(level.exp()).to_series().to_numpy())
             else:
                 raw += pl.select(level).to_series().to_numpy()
         weight = None if self._weight is None else self._weight[chosen]
-        rows = Rows(bins, target, raw, weight, query, offset, keys[chosen])
+        rows = Rows(bins, target, raw, weight, query, offset, keys[chosen], scale)
         return (LocalShard if len(raw) == 1 else ClassShard)(rows, cut.settings)
 
 
