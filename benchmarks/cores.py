@@ -34,7 +34,7 @@ def fitting(rows, features, loss="squared_error"):
     options = {"max_depth": SHAPE["depth"], "min_samples_leaf": SHAPE["leaf_rows"], **UNSAMPLED}
     options |= {"n_estimators": SHAPE["trees"], "learning_rate": SHAPE["rate"], "progress": False}
     fit = partial(pb.fit, for_loss(rows, features, 0, loss), "y", loss=loss, **options)
-    fit(n_estimators=2)  # loads or compiles the kernels
+    fit(n_estimators=1)  # loads or compiles the kernels
     return fit
 
 

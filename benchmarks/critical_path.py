@@ -4,13 +4,15 @@
 
 The fit runs on one thread, cut into the tasks that it would have on that many cores. Each task is timed, and each
 group of tasks is charged the time until its last one would end. A Polars query of a round is taken as a task for
-each chunk or leaf. All else counts as serial: time under the GIL, and Polars' reading and surveying too.
+each chunk or leaf. Of a task on the Python pool, only its kernels and sorts run beside others.
+All else counts as serial: time under the GIL, and Polars' reading and surveying too.
 The model ignores memory bandwidth, and caches that cores share.
 """
 
 import argparse
 import heapq
 import json
+import sys
 from collections import Counter
 from contextlib import ExitStack
 from functools import partial
@@ -18,7 +20,8 @@ from time import perf_counter
 from unittest.mock import patch
 
 import numpy as np
-from cores import fitting, in_own_process
+from cores import fitting, in_own_process, least_seconds
+from numba.core.dispatcher import Dispatcher
 
 from plboost.runtime import team, threads
 from plboost.runtime.kernels import kernel
@@ -47,7 +50,7 @@ class Trace:
 
     def __init__(self, cores):
         self.now, self._idle_since, self._seen = 0.0, [-1.0] * cores, perf_counter()
-        self.spent = Counter()
+        self.spent, self._without_gil = Counter(), 0.0
 
     def catch_up(self):
         self._advance("serial", perf_counter() - self._seen)
@@ -84,10 +87,29 @@ class Trace:
     def tree(self, grow, board, states, parts_for, *calls):
         """The kernel's own loop, as Python. Its time between tasks is Python's, and is left out."""
         self.catch_up()
-        names = dict(zip(calls, ["routing", "histograms", "split scan", "frontier", "sum and scan"], strict=False))
+        names = dict(
+            zip(calls, ["routing", "histograms", "split scan", "frontier", "sum and scan"], strict=False)
+        )
         with patch.object(grower, "share", lambda *given: self.share(names[given[1]], *given)):
             grow.py_func(board, states.view(np.recarray), parts_for, *calls)
         self._seen = perf_counter()
+
+    def releasing(self, function, *arguments, **options):
+        started = perf_counter()
+        result = function(*arguments, **options)
+        self._without_gil += perf_counter() - started
+        return result
+
+    def pool(self, work, parts):
+        self.catch_up()
+        results, durations = [], []
+        for part in range(parts):
+            self._without_gil = 0.0
+            results.append(work(part))
+            durations.append(self._without_gil)
+        self._advance("serial", perf_counter() - self._seen - sum(durations))
+        self.schedule("binning", durations, asleep=True)
+        return results
 
     def query(self, name, method, shares, rows, *arguments):
         self.catch_up()
@@ -115,6 +137,13 @@ def traced(fit, cores):
         fit(n_estimators=2)
         _run_task.compile("(int64, int64)")
         trace = Trace(cores)
+        replace(np, "sort", partial(trace.releasing, np.sort))
+        for module in [module for name, module in sys.modules.items() if name.startswith("plboost.")]:
+            for name, value in list(vars(module).items()):
+                if value is threads.in_parallel and module is not threads:
+                    replace(module, name, trace.pool)
+                elif isinstance(value, Dispatcher) and module.__name__.startswith("plboost.data."):
+                    replace(module, name, partial(trace.releasing, value))
         replace(team, "_share", trace.kernels)
         replace(grower, "_grow", partial(trace.tree, grower._grow))
         as_query(group_by.RowsByLeaf, "_for_each_leaf", "group-bys", lambda rows: rows.sizes)
@@ -124,11 +153,33 @@ def traced(fit, cores):
     return trace.spent
 
 
+def table(names, cores, *, profile=False):
+    """The lines of a Markdown table. Where the machine has two cores, they test the model."""
+    yield f"| Fit | 1 core | 2 cores | 2 cores, modelled | {cores} cores, modelled |\n|---|---|---|---|---|"
+    for name in names:
+        two = in_own_process(__file__, 2, "--time", name)
+        one, *traces = in_own_process(__file__, 1, "--trace", name, "--cores", str(cores))
+        modelled = (sum(trace.values()) for trace in traces)
+        shares = ", ".join(f"{part} {seconds:.2g}" for part, seconds in traces[-1].items())
+        gains = "".join(f" {seconds:.3g} s, {one / seconds:.2f}x |" for seconds in (two, *modelled))
+        yield f"| {name} | {one:.3g} s |{gains}" + f" {shares} |" * profile
+
+
 if __name__ == "__main__":
-    import sys
-    sys.path.insert(0,'/tmp/eng')
-    import prof, plboost as pb
-    for spec in sys.argv[2:]:
-        d,o,_=prof.case(spec)
-        for c in map(int,sys.argv[1].split(',')):
-            s=traced(lambda **k: pb.fit(d,'y',**o|k),c); print(spec,c,f"{s.total()*1e3:.0f}:",{k:round(v*1e3) for k,v in s.items()},flush=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cores", type=int, default=16)
+    parser.add_argument("--only", nargs="+", default=[""], help="run the rows whose name holds one of these")
+    parser.add_argument("--profile", action="store_true", help="show what the modelled seconds are spent on")
+    parser.add_argument("--time", help=argparse.SUPPRESS)
+    parser.add_argument("--trace", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.time:
+        print(least_seconds(FITS[args.time]()))
+    elif args.trace:
+        fit = FITS[args.trace]()
+        print(json.dumps([least_seconds(fit), traced(fit, 2), traced(fit, args.cores)]))
+    else:
+        for line in table(
+            [name for name in FITS if any(map(name.count, args.only))], args.cores, profile=args.profile
+        ):
+            print(line, flush=True)

@@ -19,7 +19,6 @@ class Result:
     ours: float
     peer: str
     theirs: float
-    target: float = 0
     note: str = ""
     unit: str = "s"
 

@@ -15,7 +15,7 @@ from plboost.runtime.hashing import KEY_RANGE, random_stream, row_keys
 SAMPLE_ROWS = 1 << 16
 # The keys are uniform, so this many more than the sample needs is over fifteen standard deviations more.
 _SURPLUS = 1.0625
-_GLIMPSE_ROWS = 1024
+_GLIMPSE_ROWS, _FEW = 1024, MAX_BINS + 2  # null and NaN take no bin
 _SAMPLE_STREAM = random_stream(0)
 
 
@@ -50,10 +50,10 @@ class Survey:
         entering = keys <= _highest_likely(self.rows + len(keys))
         sample = batch if entering.all() else batch.filter(pl.Series(entering))
         # A glimpse rules most continuous columns out without hashing all their values.
-        names = [
-            name for name in self.distinct if _has_few(unnamed(batch[name]).head(_GLIMPSE_ROWS).unique())
-        ]
-        uniques = batch.select(column(name).unique().implode() for name in names)
+        seen = batch.head(_GLIMPSE_ROWS).lazy().select(column(name).n_unique() for name in self.distinct)
+        names = [each.name for each in seen.collect(engine="in-memory") if each.item() <= _FEW]
+        query = batch.lazy().select(column(name).unique().implode() for name in names)
+        uniques = query.collect(engine="in-memory")
         distinct = {name: _comparable(uniques[name][0]) for name in names if _has_few(uniques[name][0])}
         return self.merged(Survey(batch.height, sample, numbers[entering], distinct))
 
@@ -97,4 +97,4 @@ def _comparable(values: pl.Series) -> pl.Series:
 
 
 def _has_few(distinct: pl.Series) -> bool:
-    return len(distinct) <= MAX_BINS + 2  # null and NaN take no bin
+    return len(distinct) <= _FEW

@@ -107,7 +107,7 @@ def _share(places: Ints, call: int, count: int) -> None:
 
 
 @subkernel
-def share(places: Ints, call: int, count: int) -> None:
+def share(places: Ints, call: int, count: int | np.int64) -> None:
     """`run`, for kernels."""
     failed = False
     if count < 2 or places[_SIZE] < 2 or exchange(places, _TAKEN, 1):

@@ -113,16 +113,20 @@ class Grower:
         rules["category_penalty"] = settings.category_penalty * noise_gain
         self._gain_unit = scales.hessian / scales.gradient / scales.gradient
 
-    def grow(self, rows: RowCalls) -> GrownTree:
-        """The whole tree in one call, which holds no GIL."""
-        calls = rows.descend.address, rows.sum.address, self._scan.address, self._advance.address
+    def in_one_call(self, rows: RowCalls) -> Callable[[], GrownTree]:
+        """What grows a whole tree without the GIL."""
         both = bind(_sum_and_scan, self._states, rows.sum.address, self._scan.address)
         tasks = rows.descend_tasks, rows.sum_tasks, rows.takes_last_step
-        _grow(board(rows.sum_tasks), self._states, self._parts_for, *calls, both.address, *tasks)
-        return self._finish()
+
+        def grow() -> GrownTree:
+            addresses = rows.descend.address, rows.sum.address, self._scan.address, self._advance.address
+            _grow(board(rows.sum_tasks), self._states, self._parts_for, *addresses, both.address, *tasks)
+            return self._finish()
+
+        return grow
 
     def grow_by_steps(self, take_step: Callable[[Step], object]) -> GrownTree:
-        """The same, where Python has to fetch the histograms."""
+        """For histograms that Python has to fetch."""
         state = self._state
         run(self._advance, 1)
         while state["n_splits"] or state["n_pairs"]:

@@ -193,7 +193,8 @@ def _search_categories(
     ordered, present, by_rank, means = words[: len(sums)], words[-1], words[-2], floats[1]
     last, smoothing = feature.n_bins - 1, rules.category_smoothing
     mean = (gradients[last] >> rules.gradient_shift) / (hessians[last] & rules.hessian_mask)
-    n_present = n_free = np.int64(0)
+    zero: Any = np.int64(0)  # a literal would have what it is passed to compiled again
+    n_present = n_free = zero
     for i in range(feature.n_bins):
         rows = (counts[i] - (counts[i - 1] if i else 0)) & rules.count_mask
         present[n_present], means[n_present] = i, mean
@@ -212,7 +213,6 @@ def _search_categories(
             i = by_rank[rank]
             ordered[word, rank + 1] = ordered[word, rank] + sums[word, i] - (sums[word, i - 1] if i else 0)
     penalty = rules.category_penalty * max(n_free + (n_free < n_present) - 2, 0)
-    zero = np.int64(0)  # a literal would have the search compiled again
     if not _search_cuts(ordered, n_present + 1, zero, zero, penalty, rules, jitter, best, floats[0]):
         return False
     for i in range(256):

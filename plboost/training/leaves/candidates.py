@@ -61,7 +61,7 @@ def _runs(kept: Floats, firsts: Ints, sizes: Ints) -> list[Floats]:
 
 
 @subkernel
-def _values_and_weights(columns: Ints, span: int, count: int) -> tuple[Floats, Floats]:
+def _values_and_weights(columns: Ints, span: int | np.int64, count: int) -> tuple[Floats, Floats]:
     return floats_at(columns[0, span], count), floats_at(columns[-1, span], count * (len(columns) - 1))
 
 

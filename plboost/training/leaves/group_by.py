@@ -149,12 +149,10 @@ class RowsByLeaf:
         if self.weighted and TOTAL_WEIGHT in numbers:
             terms[TOTAL_WEIGHT] = _WEIGHT
         names = [self._column_of(term, known, f"term {at}") for at, term in enumerate(terms.values())]
-        found = (
-            self._for_each_leaf(self._group_by(*(pl.col(name).sum() for name in names)).query)
-            if names
-            else []
-        )
-        sums = dict(zip(terms, found, strict=True))
+        sums: dict[int, Floats] = {}
+        if names:
+            query = self._group_by(*(pl.col(name).sum() for name in names)).query
+            sums |= zip(terms, self._for_each_leaf(query), strict=True)
         return np.array([sums.get(number, self.sizes) for number in numbers], np.float64)
 
     def _quantiles(self, plan: LeafPlan, number: int, level: float, known: Mapping[int, Floats]) -> Floats:

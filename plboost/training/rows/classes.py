@@ -109,7 +109,7 @@ class ClassShard(LocalShard):
     def by_leaf(self, tree: GrownTree) -> ClassesByLeaf:
         self._order_by_leaf(tree)
         at, n_nodes = self._group_of, len(tree.nodes)
-        np.add(np.arange(0, len(at) * n_nodes, n_nodes, at.dtype)[:, None], self._at, out=at)
+        np.add(np.arange(0, len(at) * n_nodes, n_nodes, dtype=at.dtype)[:, None], self._at, out=at)
         order = LeafOrder(at.ravel(), self._stacked[0].starts, len(at) * n_nodes, np.empty(0, np.int64))
 
         def regroup(block: int) -> RowsByLeaf:

@@ -18,6 +18,7 @@ GRADIENT, HESSIAN = "gradient", "hessian"  # both times the weight
 LEAF, VALUE = "leaf", "value"  # the second holds whatever a quantile is taken of
 
 _EXP_OF_RAW_TIMES = "exp of raw times "
+_IN_MEMORY = pl.InMemoryEngine(monitoring=False)  # nobody wants a record of each round's queries
 
 
 class _Raw(pl.Expr):
@@ -77,7 +78,7 @@ def frame_of(columns: list[pl.Series]) -> pl.DataFrame:
 
 def collect(query: pl.LazyFrame) -> pl.DataFrame:
     """Run a small, hand-planned query. Unlike streaming, the in-memory engine adds in a fixed order."""
-    return query.collect(engine="in-memory", optimizations=UNOPTIMISED)
+    return query.collect(engine=_IN_MEMORY, optimizations=UNOPTIMISED)
 
 
 def planned(query: pl.LazyFrame) -> pl.LazyFrame:
@@ -88,7 +89,7 @@ def planned(query: pl.LazyFrame) -> pl.LazyFrame:
 
 def collect_groups(query: pl.LazyFrame) -> pl.DataFrame:
     """`collect`, for a group-by. This hands it to Polars' threads once, where `collect` does so for each step."""
-    return pl.collect_all([query], engine="in-memory", optimizations=UNOPTIMISED)[0]
+    return pl.collect_all([query], engine=_IN_MEMORY, optimizations=UNOPTIMISED)[0]
 
 
 def times_weight(values: pl.Expr | None, weighted: bool) -> pl.Expr:

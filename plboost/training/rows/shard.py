@@ -145,7 +145,7 @@ class LocalShard:
     def connect(self, grower: Grower) -> Callable[[], GrownTree]:
         grower.read_from(self._growing.histograms)
         if self._by_kernels:
-            return partial(grower.grow, self._growing.calls(grower.step))
+            return grower.in_one_call(self._growing.calls(grower.step))
         return partial(grower.grow_by_steps, self.histograms)
 
     def _formulas(self, loss: Loss) -> Formulas:

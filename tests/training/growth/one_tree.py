@@ -82,7 +82,7 @@ class Growth:
         self.grower.begin(0, self.scales, sums)
 
     def tree(self):
-        return self.grower.grow(self.rows.calls(self.grower.step))
+        return self.grower.in_one_call(self.rows.calls(self.grower.step))()
 
 
 def rows_of_nodes(tree, bins):
