@@ -28,14 +28,14 @@ def xg_boost(x, y, names, trees, **options):
     )
 
 
-#: How each library trains, imports, predicts and loads; its file; and its options for 1,000 leaves.
+#: How each library trains, imports, predicts and loads; its files; and its options for 1,000 leaves.
 LIBRARIES = {
     "LightGBM": (
         light_gbm,
         pb.from_lightgbm,
         lightgbm.Booster.predict,
         lambda path: lightgbm.Booster(model_file=path),
-        "model.txt",
+        ["model.txt"],
         {"num_leaves": 1000},
     ),
     "XGBoost": (
@@ -43,7 +43,7 @@ LIBRARIES = {
         pb.from_xgboost,
         xgboost.Booster.inplace_predict,
         lambda path: xgboost.Booster(model_file=path),
-        "model.ubj",
+        ["model.ubj", "model.json"],
         {"max_leaves": 1000, "max_depth": 0, "grow_policy": "lossguide"},
     ),
 }
@@ -53,7 +53,7 @@ def results(args):
     problem = Problem(synthetic(50_000, 20, args.seed), synthetic(MILLION, 20, args.seed + 1))
     table, matrix = problem.test, problem.matrix(problem.test)
     data = problem.matrix(problem.train), problem.labels()[0], problem.features
-    for library, (train, convert, predict, load, file, large) in LIBRARIES.items():
+    for library, (train, convert, predict, load, files, large) in LIBRARIES.items():
         for shape, options in (("defaults", {}), ("1,000 leaves", large)):
             if wanted(name := f"Score 1M x 20, imported from {library}, {shape}", args):
                 model = convert(booster := train(*data, 100, **options))
@@ -62,13 +62,16 @@ def results(args):
                 expected, theirs = timed(partial(predict, booster, matrix))
                 note = f"greatest difference {np.abs(found.to_numpy() - expected).max():.1g}"
                 yield Result(name, ours, library, theirs, note=note)
-        if wanted(name := f"Import 5,000 trees from {library}'s {file}", args):
+        if wanted(name := f"Import 5,000 trees from {library}", args):
+            booster = train(data[0][:2000], data[1][:2000], data[2], 5000, eta=0.01, colsample_bytree=0.25)
             with tempfile.TemporaryDirectory() as folder:
-                train(data[0][:3000], data[1][:3000], data[2], 5000, eta=0.01).save_model(
-                    path := Path(folder, file)
-                )
-                ours, theirs = (timed(partial(read, path), budget=1)[1] for read in (convert, load))
-            yield Result(name, ours, f"{library} loads it in", theirs)
+                for path in (Path(folder, file) for file in files):
+                    booster.save_model(path)
+                    imported, ours = timed(partial(convert, path), budget=1)
+                    note = f"{len(imported.booster.ensembles[0].is_split):,} nodes"
+                    yield Result(
+                        f"{name}'s {path.name}", ours, library, timed(partial(load, path))[1], note=note
+                    )
 
 
 if __name__ == "__main__":

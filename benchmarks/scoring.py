@@ -57,7 +57,7 @@ def cases(seed):
 
 def milliseconds(contender, table):
     model, rows = contender.fit(), contender.prepare(table)
-    contender.predict(model, contender.prepare(table.head(10_000)))  # loads the kernels
+    contender.predict(model, contender.prepare(table.head(5000)))  # loads the kernels
     return timed(lambda: contender.predict(model, rows), budget=0.4, most=2000)[1] * 1000
 
 

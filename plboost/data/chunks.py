@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,10 +37,16 @@ class Chunks:
     """Of a String column, or of one that is held as numbers which NumPy has."""
 
     def __init__(self, column: pl.Series) -> None:
-        if (count := column.n_chunks()) > max(len(column) // _FEWEST_ROWS_IN_A_CHUNK, 1):
-            column, count = column.rechunk(), 1
-        self._chunks = list(map(_chunk, filter(len, column.get_chunks() if count > 1 else [column])))
-        self._firsts = list(accumulate((len(chunk.values) for chunk in self._chunks), initial=0))
+        if (count := column.n_chunks()) == 1:
+            parts = [column]
+        else:
+            parts = (
+                [column.rechunk()] if count * _FEWEST_ROWS_IN_A_CHUNK > len(column) else column.get_chunks()
+            )
+        self._chunks, self._firsts = [], [0]
+        for chunk in map(_chunk, filter(len, parts)):
+            self._chunks.append(chunk)
+            self._firsts.append(self._firsts[-1] + len(chunk.values))
 
     def filling(self, start: int, out: Array) -> Iterator[tuple[Chunk, Array]]:
         """The rows from `start` that `out` has room for: each run of them, and its part of `out`."""
@@ -55,7 +60,7 @@ class Chunks:
 
 def _chunk(part: pl.Series) -> Chunk:
     if not ((is_text := isinstance(part.dtype, pl.String)) or part.has_nulls()):
-        return Chunk(read_only(part.to_numpy()), None)
+        return Chunk(part.to_numpy(), None)
     array: Any = part.to_arrow(compat_level=pl.CompatLevel.newest())
     validity, values, *texts = array.buffers()
     kind = VIEW if is_text else array.type.to_pandas_dtype()

@@ -20,6 +20,7 @@ from plboost.scoring.vectors import (
     exclusive_or,
     mask_above,
     pass_split,
+    prefetch_block,
     take_numbers,
 )
 
@@ -91,6 +92,8 @@ def _fill_masks(bins: Bytes, start: int, rows: int, tests: SplitTests, chunk: in
     first_test = tests.groups[tests.first_group[chunk]].first_test
     for index in range(tests.first_group[chunk], tests.first_group[chunk + 1]):
         group = tests.groups[index]
+        # With many lanes, the processor cannot foresee which bytes come next.
+        prefetch_block((bins[tests.groups[min(index + 4, len(tests.groups) - 1)].lane, start:],))
         source, masks = bins[group.lane, start:], scratch.test_masks[group.first_test - first_test :]
         if group.table < 0:
             shift, cuts = np.uint8(group.shift), tests.cuts[group.first_test : group.end_test]

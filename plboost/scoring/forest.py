@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from plboost.data.binning import threads_for
 from plboost.runtime.arrays import Bytes, Floats
-from plboost.runtime.threads import even_ranges, in_parallel
+from plboost.runtime.threads import even_ranges, in_parallel, thread_count
 from plboost.scoring.few_rows import FEW_ROWS
 from plboost.scoring.lane_binner import LaneBinner
 from plboost.scoring.lanes import Lanes
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from plboost.scoring.blocks import BlockScorer
 
 _SPAN_ROWS, _SPAN_BYTES = 1 << 17, 1 << 25  # binned at a time by one thread
+_STEPS_FOR_A_THREAD, _ROWS_FOR_A_THREAD = 1 << 20, 512  # a step bins a value or adds a leaf
 
 
 class Forest:
@@ -45,7 +45,8 @@ class Forest:
         write, height = self.binner.writer(frame), frame.height
         raw = np.empty((len(before), height))
         before = np.broadcast_to(before, raw.shape)
-        threads = min(height, threads_for(height * (self._n_lanes + self._leaves_added // 2)))
+        steps = height * (self._n_lanes + self._leaves_added)
+        threads = max(1, min(thread_count(), steps // _STEPS_FOR_A_THREAD, height // _ROWS_FOR_A_THREAD))
         most = min(_SPAN_ROWS, max(_SPAN_BYTES // max(self._n_lanes, 1), 1024))
         count = threads * math.ceil(height / threads / most)
         unclaimed, longest = iter(even_ranges(height, count)), math.ceil(height / count)

@@ -60,6 +60,16 @@ def _repeated(builder: Any, value: Any) -> Any:
 
 
 @_operation
+def prefetch_block(builder: Any, lane: Any) -> None:
+    """Start to fetch a block's bytes. Past the end of the array this does no harm."""
+    number = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [lane.type, number, number, number])
+    prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    for line in range(MASK_WORDS):
+        builder.call(prefetch, [builder.gep(lane, [_WORD(64 * line)]), number(0), number(3), number(1)])
+
+
+@_operation
 def mask_above(builder: Any, view: Any, bits: Any, cut: Any, mask: Any) -> None:
     """Bit i of `mask` = view[i] & bits > cut."""
     bits, cut = _repeated(builder, bits), _repeated(builder, cut)
