@@ -93,7 +93,10 @@ FLAGS = {
     "--loss huber --delta 2": {"loss": pb.Huber(delta=2)},
     "--monotone x=-1": {"monotone": {"x": -1}},
     "--interactions a b --interactions c": {"interactions": [["a", "b"], ["c"]]},
-    **{f"--no-{name}": {name: False} for name in ("derived", "trend", "balance", "calibration", "progress")},
+    **{
+        f"--no-{name}": {name: False}
+        for name in ("derived", "members", "trend", "balance", "calibration", "progress")
+    },
     "--init 1.5": {"init": 1.5},
     "--validation 0.25": {"validation": 0.25},
     "--metric auc": {"metric": "auc"},
