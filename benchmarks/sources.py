@@ -65,5 +65,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         for days in (100, FILES):
             one_day(Path(scratch, f"{days} days"), days)
-        for shape in [(1, 200_000, 10), (1_000, 100, 10), (1, 1_000, 1_000), (1, 1_000, 2_000)]:
+        for shape in [(1, 200_000, 10), (1_000, 100, 10), (1, 1_000, 500), (1, 1_000, 1_000)]:
             csv(Path(scratch, f"{shape}"), *shape)

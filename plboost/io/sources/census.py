@@ -14,6 +14,8 @@ from plboost.io.sources.looks import Looks, distinct, stacked
 from plboost.io.sources.totals import Sums
 from plboost.runtime.arrays import Ints
 
+_CELLS_WEIGHED_FIRST = 10_000
+
 
 class NumberCensus:
     """Which columns are whole, whether the decimal mark is a comma, and which rows are totals.
@@ -33,10 +35,13 @@ class NumberCensus:
     def add(self, batch: pl.DataFrame, files: Ints) -> None:
         if not self._names:
             return
-        text = stacked(batch, self._names)
-        read = {mark: Spelling(pl.Float64(), mark).parse(text) for mark in self._marks}
-        if len(read) > 1:
-            self._weigh_marks(text, read[False], read[True])
+        # The wrong mark is slow to read with, and the first rows usually rule it out.
+        first = [batch.head(_CELLS_WEIGHED_FIRST // len(self._names) + 1)] * (len(self._marks) > 1)
+        for rows in (*first, batch):
+            text = stacked(rows, self._names)
+            read = {mark: Spelling(pl.Float64(), mark).parse(text) for mark in self._marks}
+            if len(read) > 1:
+                self._weigh_marks(text, read[False], read[True])
         cuts = [0, *(np.flatnonzero(np.diff(files)) + 1).tolist(), len(batch)]
         for mark in self._marks:
             numbers = self._by_column(read[mark])

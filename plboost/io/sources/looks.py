@@ -6,6 +6,7 @@ Here and in the census, columns are laid end to end as one series, so a wide fil
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from plboost.io.sources import cells
 
 _ROWS = 10_000
-_FEWEST_VALUES, _MOST_VALUES = 3, 200
+_FEWEST_VALUES, _ENOUGH_VALUES, _MOST_VALUES = 3, 150, 200
 
 
 def stacked(batch: pl.DataFrame, names: Sequence[str]) -> pl.Series:
@@ -36,17 +37,22 @@ def sample(
 ) -> dict[str, Counter[str]]:
     """Values from the first rows, and from further down while a `needed` column has too few."""
     found: dict[str, Counter[str]] = {name: Counter() for name in names}
-    wanting, size = list(names), _ROWS
+    wanting, seen = list(names), 0
     for batch in batches if names else ():
-        for rows in (batch[:size], batch[size:]):
+        cuts = [0, *(max(0, rows - seen) for rows in (_MOST_VALUES, _ROWS)), None]
+        for rows in (batch[start:stop] for start, stop in pairwise(cuts)):
             if wanting and len(rows):
                 more = distinct(stacked(rows, wanting), len(wanting), _MOST_VALUES)
                 for name, counts in zip(wanting, more, strict=True):
                     found[name].update(counts)
-                wanting = [name for name in wanting if name in needed and len(found[name]) < _FEWEST_VALUES]
+                if (seen := seen + len(rows)) < _ROWS:
+                    wanting = [name for name in wanting if len(found[name]) < _ENOUGH_VALUES]
+                else:
+                    wanting = [
+                        name for name in wanting if name in needed and len(found[name]) < _FEWEST_VALUES
+                    ]
         if not wanting:
             break
-        size = 0
     return {name: counts for name, counts in found.items() if counts}
 
 
