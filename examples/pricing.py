@@ -12,16 +12,15 @@ policies = pl.DataFrame(
         "driver_age": rng.integers(18, 85, n),
         "bonus_malus": rng.integers(50, 150, n),
         "vehicle": rng.choice(["city", "family", "sport", "van"], n, p=[0.4, 0.35, 0.1, 0.15]),
-        "exposure": rng.uniform(0.1, 1, n),
+        "years": rng.uniform(0.1, 1, n),
     }
 ).with_columns(
-    log_exposure=pl.col("exposure").log(),
     true_rate=0.04 * (pl.col("bonus_malus") / 70).exp() * (1 + (pl.col("driver_age") < 25)),
     true_cost=pl.col("vehicle").replace_strict(
         {"city": 1200.0, "family": 1600.0, "sport": 4000.0, "van": 2200.0}
     ),
 )
-policies = policies.with_columns(claims=rng.poisson(policies["true_rate"] * policies["exposure"]))
+policies = policies.with_columns(claims=rng.poisson(policies["true_rate"] * policies["years"]))
 claims = policies[np.arange(n).repeat(policies["claims"])]
 claims = claims.with_columns(amount=claims["true_cost"] * rng.lognormal(-0.5, 1, claims.height))
 
@@ -31,7 +30,7 @@ frequency = pb.fit(
     "claims",
     features=rating_factors,
     loss="poisson",
-    offset="log_exposure",
+    exposure="years",
     monotone={"bonus_malus": 1},
 )
 # Gamma predicts the mean. A median or Huber model would under-price these skewed amounts.
@@ -39,7 +38,7 @@ frequency = pb.fit(
 severity = pb.fit(claims, "amount", features=rating_factors, loss="gamma", max_depth=1)
 
 priced = policies.with_columns(premium=frequency.expr() * severity.expr())
-true_premium = pl.col("true_rate") * pl.col("exposure") * pl.col("true_cost")
+true_premium = pl.col("true_rate") * pl.col("years") * pl.col("true_cost")
 print(
     priced.group_by("vehicle")
     .agg(pl.col("premium").sum().round(), true=true_premium.sum().round())

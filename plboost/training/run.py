@@ -173,7 +173,7 @@ def _choose(
     counts, histories, held_out = [], [], []
     for part in parts:
         trials = chosen if part is middle else [Trial(boosting, part, settings, holdouts, watched=True)]
-        counts.append(tree_count(settings, trials))
+        counts.append(tree_count(settings, trials, calibrates=calibrates))
         measures = trials[0].measures(counts[-1])
         histories.append(boosting.history(part, watched=not trials[0].history.was_stopped, of_trial=measures))
         rows = Outcomes.joined(averaged(trials))

@@ -18,7 +18,8 @@ from plboost.training.trials import SMALL_TABLE, Trial, averaged
 _MOST_OUTPUTS = 2_000_000  # rows times classes. Above it a search and its members cost more than they gain.
 _MOST_MEMBERS = 3
 # Shares of the loss.
-_TREND_MUST_SAVE, _MEMBER_MUST_SAVE, _SIGNAL_FOR_DERIVED = 0.03, 0.001, 0.02
+_TREND_MUST_SAVE, _MEMBER_MUST_SAVE, _SIGNAL_FOR_DERIVED, _SOLVED = 0.03, 0.001, 0.02, 0.9995
+_CLEAR_LEAD = 0.008  # of the loss, or of what the trees saved if that is less
 
 
 class Search:
@@ -36,7 +37,8 @@ class Search:
         if plain.history.was_stopped or not adds_extras(given):
             return [plain]
         plain = self._with_best_trend(plain)
-        if settings.members or data.rows * len(self._part.outputs) > _MOST_OUTPUTS or not plain.best_round:
+        is_open = plain.saved(0) and not plain.saved(_SOLVED)
+        if settings.members or data.rows * len(self._part.outputs) > _MOST_OUTPUTS or not is_open:
             return [plain]
         trials = [plain]
         if given.keys().isdisjoint({"max_depth", "max_leaf_nodes"}):
@@ -74,14 +76,16 @@ class Search:
         return best
 
     def _other_depths(self, plain: Trial) -> list[Trial]:
-        """Shallower trees, which need less holding back. Then further that way if they won, or else the other."""
+        """Shallower trees, which need less holding back. Then further in the way that clearly won."""
         l2 = plain.settings.l2_regularization
         sharp = self._try(plain, plain, max_depth=5, max_features=1.0, l2_regularization=0.15 * l2)
-        if self._score(sharp) < self._score(plain):
+        lead = plain.best_score - sharp.best_score
+        clear = _CLEAR_LEAD * min(abs(plain.best_score), plain.first_score - plain.best_score)
+        if lead > clear:
             return [sharp, self._try(sharp, sharp, max_depth=3, split_noise=0.5, l2_regularization=l2)]
-        if self._data.rows < SMALL_TABLE:
-            return [sharp]
-        return [sharp, self._try(plain, plain, max_depth=10, split_noise=0.3, l2_regularization=0.5 * l2)]
+        if lead < -clear and self._data.rows >= SMALL_TABLE:
+            return [sharp, self._try(plain, plain, max_depth=10, split_noise=0.3, l2_regularization=l2 / 2)]
+        return [sharp]
 
     def _with_derived(self, plain: Trial, best: Trial) -> list[Trial]:
         data, settings = self._data, best.settings

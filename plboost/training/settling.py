@@ -14,6 +14,7 @@ from plboost.training.trials import Trial
 _HASTE_BY_MEMBERS = {1: 0.8, 2: 1.2, 3: 1.5}  # more of them take longer steps, and so share the trees
 # All the rows, in shorter steps, bear a longer course than a trial did: more so where the signal is strong.
 _LENGTHS, _GROWTHS, _LONGEST = (3, 15), (1.4, 2.2), 200
+_LEAST_GROWTH = 1.2
 
 
 def settled(trials: Sequence[Trial], given: Mapping[str, Any]) -> Settings:
@@ -36,12 +37,14 @@ def settled(trials: Sequence[Trial], given: Mapping[str, Any]) -> Settings:
     return replace(settings, members=members, derived=derived, **limits)
 
 
-def tree_count(settings: Settings, trials: Sequence[Trial]) -> int:
+def tree_count(settings: Settings, trials: Sequence[Trial], *, calibrates: bool) -> int:
     """A callback that stopped the trial allows no more trees than it had."""
     members = settings.of_members() or [settings]
     usual = replace(settings, learning_rate=geometric_mean(member.learning_rate for member in members))
     tried = _usual(trials)
-    length = max(min(tried * float(np.interp(tried, _LENGTHS, _GROWTHS)), _LONGEST), 1.2 * tried)
+    # Quantiles close in as a fit goes on, so a trial's calibration holds only for a course like its own.
+    growth = _LEAST_GROWTH if calibrates else float(np.interp(tried, _LENGTHS, _GROWTHS))
+    length = max(min(tried * growth, _LONGEST), tried * _LEAST_GROWTH)
     count = min(rounds_for(usual, length) * len(members), MAX_TREES)
     return min(count, trials[0].rounds) if trials[0].history.was_stopped else count
 

@@ -7,6 +7,8 @@ from plboost.training.growth.nodes import FittedTree
 
 # Data without noise improves for ever. This share of the loss before the first tree no longer matters.
 _NEGLIGIBLE_LOSS = 1e-12
+# Below this share, a gain is measured against it and not against the little loss that is left.
+_NEARLY_SOLVED = 0.005
 
 
 class Stopping:
@@ -44,7 +46,8 @@ class Stopping:
         self._lowest = min(self._lowest, score)
         if score < self.best_score or score < self._lowest + self._slack * abs(self._lowest):
             self.best_round, self._since_best = done.round, []
-        if score < scores[self._progressed_at] - self._tolerance * abs(scores[self._progressed_at]):
+        scale = abs(last := scores[self._progressed_at]) + _NEARLY_SOLVED * abs(scores[0])
+        if score < last - self._tolerance * scale:
             self._progressed_at = done.round
         is_solved = self._direction is None and 0 <= score <= _NEGLIGIBLE_LOSS * scores[0]
         self.has_stopped = is_solved or done.round - self._progressed_at >= self._patience

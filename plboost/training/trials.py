@@ -58,7 +58,7 @@ class Trial:
             stopping.best_round,
             stopping.best_score,
         )
-        self._first_score = stopping.scores[0]
+        self.first_score = stopping.scores[0]
         stopping.rewind(training_rows=False)
         share = _MOST_OUTPUTS / rows / len(part.outputs)
         #: Of each holdout at the best round.
@@ -71,7 +71,7 @@ class Trial:
 
     def saved(self, share: float) -> bool:
         """Whether its trees improved on the starting constant by more than this share."""
-        return self.best_score < self._first_score - share * abs(self._first_score)
+        return self.best_score < self.first_score - share * abs(self.first_score)
 
     @property
     def leading(self) -> list[Feature]:
