@@ -52,9 +52,10 @@ class Chunks:
         """The rows from `start` that `out` has room for: each run of them, and its part of `out`."""
         while len(out):
             index = bisect_right(self._firsts, start) - 1
-            (values, validity, offset, *rest), skip = self._chunks[index], start - self._firsts[index]
+            values, validity, offset, buffers, array = self._chunks[index]
+            skip = start - self._firsts[index]
             values = values[skip : skip + len(out)]
-            yield Chunk(values, validity, offset + skip, *rest), out[: len(values)]
+            yield Chunk(values, validity, offset + skip, buffers, array), out[: len(values)]
             start, out = start + len(values), out[len(values) :]
 
 
