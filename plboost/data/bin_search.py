@@ -2,7 +2,7 @@
 
 A value's distance from the middle edge, as a 32-bit float, picks a cell of a logarithmic grid by its
 leading bits. A table gives the first bin in that cell, and a few steps of binary search finish the job.
-A few edges are quicker to compare with each value in turn.
+A few edges need no grid.
 """
 
 from collections.abc import Callable
@@ -18,8 +18,7 @@ _SIDE = 2048  # cells on each side of the centre: 16 octaves of 128
 _NAN_CELL = 2 * _SIDE
 _CHUNK = 2048
 _DROPPED_BITS = 16
-_MOST_BYTES_COMPARED = 128  # of edges
-_EDGES_IN_A_PASS = 4
+_FEW_EDGES = 15
 
 
 @kernel
@@ -63,22 +62,25 @@ def _to_bins(
 
 
 @kernel
-def _count_below(edges: Array, first_bin: int, values: Array, out: Bytes) -> None:
-    for start in range(0, len(values), _CHUNK):
-        chunk, bins = values[start : start + _CHUNK], out[start : start + _CHUNK]
-        for i in range(len(chunk)):
-            bins[i] = first_bin if chunk[i] == chunk[i] else 0
-        for first in range(0, len(edges), _EDGES_IN_A_PASS):
-            a, b, c, d = edges[first], edges[first + 1], edges[first + 2], edges[first + 3]
-            for i in range(len(chunk)):
-                bins[i] += (a < chunk[i]) + (b < chunk[i]) + (c < chunk[i]) + (d < chunk[i])
+def _search_few(edges: Array, first_bin: int, values: Array, out: Bytes) -> None:
+    """A binary search of 15 edges that are held in registers: each step keeps half of them, with no branch."""
+    a0, b0, c0, d0, e0, f0, g0, middle, a1, b1, c1, d1, e1, f1, g1 = edges
+    for i in range(len(values)):
+        value = values[i]
+        eight = middle < value
+        a, b, c, d, e, f, g = (a1, b1, c1, d1, e1, f1, g1) if eight else (a0, b0, c0, d0, e0, f0, g0)
+        four = d < value
+        a, b, c = (e, f, g) if four else (a, b, c)
+        two = b < value
+        one = (c if two else a) < value
+        out[i] = (first_bin if value == value else 0) + 8 * eight + 4 * four + 2 * two + one
 
 
 def bin_search(edges: Array, first_bin: int) -> Callable[[Array, Bytes], None]:
     """Maps values to `first_bin` plus the number of edges below them, and NaN to 0."""
-    if edges.nbytes > _MOST_BYTES_COMPARED:
+    if len(edges) > _FEW_EDGES:
         return _Grid(edges, first_bin)
-    return partial(_count_below, _padded(edges, 0, len(edges) + -len(edges) % _EDGES_IN_A_PASS), first_bin)
+    return partial(_search_few, _padded(edges, 0, _FEW_EDGES), first_bin)
 
 
 def _padded(edges: Array, first: int, length: int) -> Array:

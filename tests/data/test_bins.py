@@ -33,7 +33,7 @@ def binned(bins, column, start):
     [pl.Boolean, pl.Int8, pl.UInt16, pl.Int32, pl.Int64, pl.UInt64, pl.Float16, pl.Float32, pl.Decimal(9, 2)],
     ids=str,
 )
-@given(layouts, st.sampled_from([0, 1, 8, 9, 16, 17, 32, 33, 100]))
+@given(layouts, st.sampled_from([0, 1, 8, 14, 15, 16, 100]))
 def test_numbers(dtype, layout, edges):
     values, edges = pl.Series([*range(101), None]).cast(dtype), tuple(np.arange(edges).tolist())
     column, picks = laid_out(values, *layout[:2])
