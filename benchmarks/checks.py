@@ -4,7 +4,8 @@
 
 Feeds go through the job's own tally and checks, and are not written anywhere. Each table has these models:
 one of a random half of its rows; one of its earlier half, if it has dates; and, for each text column, one
-without each of that column's commonest values. Every alarm on an ordinary feed is printed.
+without each of that column's commonest values. Every alarm on an ordinary feed is printed. A month or a value
+with too few rows to be judged passes by rule, and is left out.
 """
 
 import argparse
@@ -18,6 +19,7 @@ import polars.selectors as cs
 import plboost as pb
 from plboost.evaluation.watch import Watch
 from plboost.jobs.checks import Inspection
+from plboost.jobs.faults import FEWEST_ROWS
 from plboost.jobs.tally import Tally
 
 MOST_TRAINING_ROWS, BROKEN_ROWS = 20_000, 2000
@@ -55,7 +57,8 @@ class Judge:
 
 def segments(rows, keys):
     for key in keys:
-        for (value,), feed in rows.group_by(key.alias("segment"), maintain_order=True):
+        large = rows.filter(pl.len().over(key) >= FEWEST_ROWS)
+        for (value,), feed in large.group_by(key.alias("segment"), maintain_order=True):
             yield f"{key.meta.output_name()} = {value}", feed
 
 

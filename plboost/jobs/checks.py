@@ -9,7 +9,7 @@ import numpy as np
 from plboost.errors import PlboostError, is_number, require_whole, suggest
 from plboost.evaluation.gauges import Gauge, figures
 from plboost.evaluation.watch import Watch
-from plboost.jobs.faults import fault_of
+from plboost.jobs.faults import FEWEST_ROWS, fault_of
 from plboost.jobs.report import Failure
 from plboost.jobs.tally import Tally
 
@@ -113,7 +113,7 @@ class Inspection:
         if counts.rows < self._min_rows:
             message = f"The source has {counts.rows:,} rows, fewer than min_rows={self._min_rows:,}."
             yield Failure("min_rows", None, message)
-        for index in self.sampled if counts.rows else ():
+        for index in self.sampled if counts.rows >= FEWEST_ROWS else ():
             assert profile is not None
             gauge, sample = gauges[index], counts.sample[str(index)]
             if fault := fault_of(gauge, profile, counts.rows, counts.missing(index), sample):

@@ -28,7 +28,8 @@ from plboost.data.profile import (
 from plboost.evaluation.gauges import Gauge, TextGauge
 from plboost.runtime.arrays import Floats
 
-_FEWEST_ROWS = 30
+#: A smaller batch is not judged.
+FEWEST_ROWS = 30
 _NEARLY_ALL, _MANY, _RARE = 0.9, 0.2, 0.02
 #: How many times the training rows with a symptom are too many to be those rows' segment.
 _EXCESS = 3
@@ -61,7 +62,7 @@ class _Evidence:
         trained, sampled = self.profile["rows"], self.profile["sampled"]
         unsampled = trained / sampled - 1  # as many could have had it, and the sample show none
         is_rare: bool = trained_share <= _RARE
-        return is_rare and rows >= _FEWEST_ROWS + _EXCESS * (trained_share * trained + unsampled)
+        return is_rare and rows >= FEWEST_ROWS + _EXCESS * (trained_share * trained + unsampled)
 
 
 def fault_of(gauge: Gauge, profile: Profile, rows: int, missing: int, sample: pl.Series) -> str | None:
