@@ -37,7 +37,8 @@ FITS = {
 }
 # Seconds. A thread idle for SPIN sleeps, and then takes WAKE to start; each that starts wakes two more.
 SPIN, WAKE = 50e-6, 30e-6
-PLANNING = 30e-6  # of a Polars query, before its threads start
+# What a second thread does not shorten of a Polars query on a million rows: 0.4 to 1.1 ms were measured.
+SERIAL_IN_A_QUERY = 0.6e-3
 
 
 @kernel
@@ -115,8 +116,8 @@ class Trace:
         self.catch_up()
         result = method(rows, *arguments)
         seconds, parts = perf_counter() - self._seen, np.asarray(shares(rows))
-        self._advance("serial", planning := min(PLANNING, seconds))
-        self.schedule(name, ((seconds - planning) * parts[parts > 0] / parts.sum()).tolist(), asleep=True)
+        self._advance("serial", serial := min(SERIAL_IN_A_QUERY, seconds))
+        self.schedule(name, ((seconds - serial) * parts[parts > 0] / parts.sum()).tolist(), asleep=True)
         return result
 
 

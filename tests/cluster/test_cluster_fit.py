@@ -101,8 +101,8 @@ def test_several_pieces_on_a_worker_cost_no_more_round_trips(client, files, monk
     monkeypatch.setattr(table, "PIECE_ROWS", 100)
     assert_fits_alike(client, files)
     one, several = (record.args[-1] for record in caplog.records if "traffic" in record.msg)
-    # Survey, load, size, start and last loss; then gradients, three levels and leaves for each tree.
-    assert one.round_trips == several.round_trips == 5 + 4 * 5
+    # Survey, load, size and start; then gradients, three levels, leaves and the loss for each tree.
+    assert one.round_trips == several.round_trips == 4 + 4 * 6
     assert_fits_alike(client, files, loss="huber", weight="weight")
 
 

@@ -9,8 +9,10 @@ import pytest
 from dask_cluster import (  # noqa: F401
     FEATURES,
     SMALL,
+    alive_on_workers,
     assert_same_model,
     client,
+    eventually,
     policies,
     write_uneven,
 )
@@ -77,6 +79,17 @@ def test_each_kind_of_fit(client, files, kind):
 
 def test_time_chooses_the_same_trend(client, files):
     assert_alike(client, files, "sales", features=["smooth", "day"], time="day", **CHOSEN)
+
+
+def test_a_search_chooses_alike_and_frees_its_trials(client, files):
+    def count_shards(done):
+        if done.round == 1 and not done.is_trial:
+            held.append(max(alive_on_workers(client, "LocalShard")))
+
+    held, options = [], CHOSEN | {"max_depth": None, "early_stopping_rounds": 1, "learning_rate": 0.7}
+    assert_alike(client, files, "y", callbacks=[count_shards], **options)
+    assert 1 <= held[0] <= 4  # up to three members, and their mean
+    assert eventually(lambda: alive_on_workers(client, "LocalTable") == [0, 0])
 
 
 @pytest.mark.parametrize("kind", ["classes", "ranking", "category statistics"])

@@ -67,7 +67,7 @@ def lose_replies(monkeypatch, is_lost):
 
 def test_a_worker_killed_in_the_middle_of_a_tree(client, files, monkeypatch, caplog):
     expected, victim = fingerprint(client, files), worker_pids(client)[0]
-    left = before_calls(monkeypatch, "histograms", {11: lambda: os.kill(victim, signal.SIGKILL)})
+    left = before_calls(monkeypatch, "_take_step", {11: lambda: os.kill(victim, signal.SIGKILL)})
     assert fingerprint(client, files) == expected
     assert not left
     assert "Lost the worker" in caplog.text
@@ -169,7 +169,7 @@ def test_a_fit_goes_on_when_its_own_rows_pause_every_worker(client, files, pause
     monkeypatch.setattr(crew, "LOOK_FOR_NEW_WORKERS_SECONDS", 0)
     monkeypatch.setattr(workers, "WAIT_FOR_A_WORKER_SECONDS", 0.1)
     expected = fingerprint(client, files)
-    left = before_calls(monkeypatch, "histograms", {2: lambda: pause(2)})
+    left = before_calls(monkeypatch, "_take_step", {2: lambda: pause(2)})
     assert fingerprint(client, files) == expected
     assert not left
 

@@ -19,7 +19,7 @@ from plboost.training.growth.routing import descend
 
 _CELLS_FOR_A_THREAD = 1 << 15
 # With a few tasks each, threads that are slower than the others delay them less.
-_CELLS_FOR_A_FURTHER_TASK = 1 << 22
+_CELLS_FOR_A_FURTHER_TASK = 1 << 21
 _NO_KEYS = np.empty(0, np.uint32)
 
 
