@@ -13,7 +13,7 @@ import numpy as np
 from plboost.errors import PlboostError
 from plboost.losses.outputs import Adjustment
 from plboost.losses.quantile import LEVEL_TOLERANCE
-from plboost.runtime.arrays import Floats
+from plboost.runtime.arrays import Array, Floats
 
 # This quantile of the widths is added to each, so that a row whose quantiles coincide can widen too.
 _NARROW = 0.1
@@ -21,6 +21,8 @@ _NARROW = 0.1
 _EVIDENCE = 1.0
 # A bound that falls on a much repeated target is moved just past it, so that rounding cannot leave it out.
 _NUDGE = 1e-9
+# The future is longer than a window, and strays further: by this many times more, but at most by this position.
+_FURTHER_AHEAD, _MOST_FURTHER = 3.0, 0.2
 
 
 def adjustments(
@@ -31,20 +33,22 @@ def adjustments(
     *,
     monotone: bool = False,
     conformal: bool = True,
+    windows: Array | None = None,
 ) -> tuple[Adjustment, ...]:
     """One for each of the rising `levels`, from `raw` outputs [level, row] on rows that were not trained on.
 
     `conformal` guarantees coverage, and refuses too few rows for that. Otherwise a level moves only as far as the
     rows show it to be wrong, however few they are. With `monotone`, each quantile rises with every raw output.
+    `windows` numbers each row's spell of time, where the quantiles are for later times.
     """
     ordered, at = np.sort(raw, axis=0), np.array(levels)
     weight = np.ones(len(y)) if weight is None else weight / weight.max()
     constant = monotone or len(levels) == 1
-    moves = _solved(at, ordered, y, weight, constant=constant, conformal=conformal)
-    if constant or conformal:  # a choice made on these rows would void the guarantee
+    moves = _solved(at, ordered, y, weight, constant=constant, conformal=conformal, windows=windows)
+    if constant or conformal or windows is not None:  # a choice on these rows would void what they promise
         return moves
     # With a skewed target the width may say little about one end. Between the ends, the two lines are the same.
-    shifts = _solved(at, ordered, y, weight, constant=True, conformal=False)
+    shifts = _solved(at, ordered, y, weight, constant=True, conformal=False, windows=None)
     for side in (-1, 1):
         beyond = [index for index, move in enumerate(moves) if move.shift * side > 0]
         saved = np.zeros(len(y))
@@ -57,7 +61,14 @@ def adjustments(
 
 
 def _solved(
-    levels: Floats, ordered: Floats, y: Floats, weight: Floats, *, constant: bool, conformal: bool
+    levels: Floats,
+    ordered: Floats,
+    y: Floats,
+    weight: Floats,
+    *,
+    constant: bool,
+    conformal: bool,
+    windows: Array | None,
 ) -> tuple[Adjustment, ...]:
     last, rows, width = len(levels) - 1, weight.sum() ** 2 / (weight**2).sum(), ordered[-1] - ordered[0]
     scales = (values[values > 0] for values in (width, abs(y - ordered[0]), np.ones(1)))
@@ -80,8 +91,26 @@ def _solved(
     if not conformal:  # with every row on one side, they give a bound on that side only
         low, high = np.where(shares > 0, low, -np.inf), np.where(shares < 1, high, np.inf)
     moved = np.clip(own, low, high)
+    if windows is not None and last:
+        moved += _allowance_for_drift(levels, moved, lowest, highest, weight, windows)
     moved += np.where(moved == moved.round(), 0, np.where(levels < 0.5, -_NUDGE, _NUDGE))
     return tuple(_at(position, last, floor, constant) for position in np.sort(moved).tolist())
+
+
+def _allowance_for_drift(
+    levels: Floats, moved: Floats, lowest: Floats, highest: Floats, weight: Floats, windows: Array
+) -> Floats:
+    """How much further out each level goes: as far as its worst window clearly needs, and then some."""
+    outwards, needed = 2 * levels - 1, np.zeros(len(levels))
+    for own in (windows == window for window in np.unique(windows)):
+        noise = np.sqrt(levels * (1 - levels) * (weight[own] ** 2).sum()) / weight[own].sum()
+        shares = np.clip(levels - np.sign(outwards) * noise, 0, 1)
+        above, below = (
+            np.quantile(positions[own], shares, method="inverted_cdf", weights=weight[own]) - moved
+            for positions in (lowest, highest)
+        )
+        needed = np.maximum(needed, np.where(outwards > 0, above, -below))
+    return np.asarray(outwards * (needed + np.minimum(_FURTHER_AHEAD * needed, _MOST_FURTHER)))
 
 
 def _positions(ordered: Floats, y: Floats, passed: Floats, reach: Floats | float) -> Floats:

@@ -176,16 +176,29 @@ def _choose(
         counts.append(tree_count(settings, trials, calibrates=calibrates))
         measures = trials[0].measures(counts[-1])
         histories.append(boosting.history(part, watched=not trials[0].history.was_stopped, of_trial=measures))
-        rows = Outcomes.joined(averaged(trials))
-        held_out.append(rows if len(parts) == 1 else rows.in_own_units())  # one level's shift goes in a tree
+        held_out.append(averaged(trials))
     if calibrates:
-        levels = [part.loss.level for part in parts if isinstance(part.loss, Quantile)]
-        raw, rows = np.concatenate([each.raw for each in held_out]), held_out[0]
-        moves = adjustments(
-            levels, raw, rows.target, rows.weight, monotone=any(settings.monotone.values()), conformal=False
-        )
-        settings = replace(settings, calibration=list(map(list, moves)))
+        settings = replace(settings, calibration=_calibration(request, settings, held_out))
     return settings, counts, histories
+
+
+def _calibration(request: Request, settings: Settings, held_out: list[list[Outcomes]]) -> list[list[float]]:
+    """From each level's outcomes on each holdout."""
+    levels = [loss.level for loss in request.loss.parts() if isinstance(loss, Quantile)]
+    joined = list(map(Outcomes.joined, held_out))
+    if len(levels) > 1:  # a lone level's shift goes in a tree, where a trend multiplies it
+        joined = [each.in_own_units() for each in joined]
+    sizes = [len(each.target) for each in held_out[0]]
+    moves = adjustments(
+        levels,
+        np.concatenate([each.raw for each in joined]),
+        joined[0].target,
+        joined[0].weight,
+        monotone=any(settings.monotone.values()),
+        conformal=False,
+        windows=None if request.data.time is None else np.arange(len(sizes)).repeat(sizes),
+    )
+    return list(map(list, moves))
 
 
 def _fit(
