@@ -16,7 +16,7 @@ from plboost.runtime.arrays import Array, Floats
 from plboost.runtime.hashing import KEY_RANGE, random_stream, row_keys
 
 _COARSE_BINS, _NEAR_BINS = 16, 2  # these see through a little jitter
-_MOST_COLUMNS, _TRIES = 32, 6
+_MOST_COLUMNS, _TRIES, _ROWS_FOR_BINS = 32, 6, 8192
 _CHANCE_MATCHES = 0.1  # for each row, that a set of columns may have and still identify it
 _EXACT_FLOAT = math.log(100)  # two measurements are seldom equal by chance, though copies make it look so
 # The largest unit, by how many there are. A few large ones are categories that new rows will have too.
@@ -98,16 +98,19 @@ def find_copies(sample: pl.DataFrame, features: Sequence[str], target: str, rows
 
 
 def _bins_of(values: pl.Series, resolution: int | None) -> OrderedBins | None:
-    return (
-        None
-        if resolution is None or values.dtype in TEXT
-        else ordered_bins(store(values), None, None, resolution)
-    )
+    if resolution is None or values.dtype in TEXT:
+        return None
+    return ordered_bins(store(values.gather_every(-(-len(values) // _ROWS_FOR_BINS))), None, None, resolution)
 
 
 def _information(codes: Array) -> float:
     """Minus the log of the chance that two rows agree."""
-    return -math.log(max(_matches(np.sort(codes)), 1) / (len(codes) * (len(codes) - 1)))
+    if codes.max() <= MAX_BINS:
+        counts = np.bincount(codes.astype(np.intp))
+        matches = int((counts * (counts - 1)).sum())
+    else:
+        matches = _matches(np.sort(codes))
+    return -math.log(max(matches, 1) / (len(codes) * (len(codes) - 1)))
 
 
 def _matches(ordered: Array) -> int:
