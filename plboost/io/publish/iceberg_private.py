@@ -32,7 +32,8 @@ class FileAccess:
     def of(cls, table: Any, given: Mapping[str, str], *, is_created: bool) -> "FileAccess":
         catalog, properties = table.catalog, {**table.io.properties, **given}
         renews = is_created and _expiry(properties) is not None
-        connect = partial(type(catalog), catalog.name, **catalog.properties) if renews else None
+        kind: Callable[..., Any] = type(catalog)
+        connect = partial(kind, catalog.name, **catalog.properties) if renews else None
         return cls(properties, given, connect, table.name())
 
     def renewed(self, properties: Mapping[str, str]) -> dict[str, str]:

@@ -79,8 +79,8 @@ def declared_levels(field: "pa.Field", values: "pa.ChunkedArray") -> list[Any] |
     """An ordered column's categories, first to last. Parquet keeps those of text only."""
     if not hasattr(values.type, "index_type"):
         return None
-    label: Callable[[Any], Any] = _band_label(field) or (lambda level: level)
-    return merged_levels([label(level) for level in _stored(chunk.dictionary)] for chunk in values.chunks)
+    label, orders = _band_label(field), (_stored(chunk.dictionary) for chunk in values.chunks)
+    return merged_levels(list(map(label, order)) if label else order for order in orders)
 
 
 def merged_levels(orders: Iterable[list[Any] | None]) -> list[Any] | None:

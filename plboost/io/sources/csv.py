@@ -204,7 +204,7 @@ class _Table:
             yield pl.DataFrame(columns), self.files.start + texts
 
     def location(self, files: Ints, row: int) -> str:
-        return self.rows.texts[files[row] - self.files.start].location
+        return self.rows.texts[int(files[row]) - self.files.start].location
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """A category as a person typed it into a CSV file: padded, or with its accents stored as separate characters."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
-import numpy as np
 import polars as pl
 
 from plboost.data.schema import unnamed
@@ -19,7 +19,7 @@ def _with_strays(batch: pl.DataFrame, names: Sequence[str]) -> list[str]:
     if not names:
         return []
     found = pl.concat([unnamed(batch[name]) for name in names]).str.contains(_MAY_STRAY).fill_null(False)
-    return [names[at] for at in np.flatnonzero(found.to_numpy().reshape(len(names), -1).any(axis=1))]
+    return list(compress(names, found.to_numpy().reshape(len(names), -1).any(axis=1).flat))
 
 
 def plain_names(first: pl.DataFrame, names: Sequence[str]) -> dict[str, pl.Series]:
