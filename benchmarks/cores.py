@@ -15,11 +15,13 @@ import timeit
 from functools import partial
 from unittest.mock import patch
 
+import numpy as np
 import polars as pl
 from tables import SHAPE, UNSAMPLED, for_loss
 
 import plboost as pb
 
+REPEATS = 3  # A shared machine's speed drifts, so the counts take turns, and the median is shown.
 LOSSES = {
     "squared": "squared_error",
     "absolute": "absolute_error",
@@ -69,9 +71,9 @@ def seconds_on(threads, names):
     return in_own_process(__file__, threads, "--time", *names)
 
 
-def table(names, counts):
+def table(names, counts, repeats=REPEATS):
     """The lines of a Markdown table."""
-    times = [seconds_on(count, names) for count in counts]
+    times = np.median([[seconds_on(count, names) for count in counts] for _ in range(repeats)], axis=0)
     yield "| Work | " + " | ".join(f"{count} thread{'s' * (count > 1)}" for count in counts) + " |"
     yield "|---" * (len(counts) + 1) + "|"
     for name, (first, *others) in zip(names, zip(*times, strict=True), strict=True):
@@ -87,10 +89,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", nargs="+", type=int, default=doubling())
     parser.add_argument("--only", nargs="+", default=[""], help="run the rows whose name holds one of these")
+    parser.add_argument("--repeats", type=int, default=REPEATS)
     parser.add_argument("--time", nargs="+", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.time:
         with patch("os.sched_getaffinity", return_value=range(pl.thread_pool_size()), create=True):
             print(json.dumps([least_seconds(WORK[name]()) for name in args.time]))
     else:
-        print(*table([name for name in WORK if any(map(name.count, args.only))], args.threads), sep="\n")
+        chosen = [name for name in WORK if any(map(name.count, args.only))]
+        print(*table(chosen, args.threads, args.repeats), sep="\n")

@@ -20,7 +20,7 @@ from time import perf_counter
 from unittest.mock import patch
 
 import numpy as np
-from cores import fitting, in_own_process, least_seconds
+from cores import REPEATS, fitting, in_own_process, least_seconds
 from numba.core.dispatcher import Dispatcher
 
 from plboost.runtime import team, threads
@@ -154,15 +154,21 @@ def traced(fit, cores):
     return trace.spent
 
 
-def table(names, cores, *, profile=False):
-    """The lines of a Markdown table. Where the machine has two cores, they test the model."""
+def measured(name, cores):
+    """Seconds on one core, on two, and modelled on two and on `cores`; and what those last are spent on."""
+    two = in_own_process(__file__, 2, "--time", name)
+    one, *traces = in_own_process(__file__, 1, "--trace", name, "--cores", str(cores))
+    return [one, two, *(sum(trace.values()) for trace in traces)], traces[-1]
+
+
+def table(names, cores, repeats=REPEATS, *, profile=False):
+    """The lines of a Markdown table. The two real cores test the model."""
     yield f"| Fit | 1 core | 2 cores | 2 cores, modelled | {cores} cores, modelled |\n|---|---|---|---|---|"
     for name in names:
-        two = in_own_process(__file__, 2, "--time", name)
-        one, *traces = in_own_process(__file__, 1, "--trace", name, "--cores", str(cores))
-        modelled = (sum(trace.values()) for trace in traces)
-        shares = ", ".join(f"{part} {seconds:.2g}" for part, seconds in traces[-1].items())
-        gains = "".join(f" {seconds:.3g} s, {one / seconds:.2f}x |" for seconds in (two, *modelled))
+        times, spent = zip(*(measured(name, cores) for _ in range(repeats)), strict=True)
+        one, *others = np.median(times, axis=0)
+        shares = ", ".join(f"{part} {seconds:.2g}" for part, seconds in spent[-1].items())
+        gains = "".join(f" {seconds:.3g} s, {one / seconds:.2f}x |" for seconds in others)
         yield f"| {name} | {one:.3g} s |{gains}" + f" {shares} |" * profile
 
 
@@ -171,6 +177,7 @@ if __name__ == "__main__":
     parser.add_argument("--cores", type=int, default=16)
     parser.add_argument("--only", nargs="+", default=[""], help="run the rows whose name holds one of these")
     parser.add_argument("--profile", action="store_true", help="show what the modelled seconds are spent on")
+    parser.add_argument("--repeats", type=int, default=REPEATS)
     parser.add_argument("--time", help=argparse.SUPPRESS)
     parser.add_argument("--trace", help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -180,7 +187,6 @@ if __name__ == "__main__":
         fit = FITS[args.trace]()
         print(json.dumps([least_seconds(fit), traced(fit, 2), traced(fit, args.cores)]))
     else:
-        for line in table(
-            [name for name in FITS if any(map(name.count, args.only))], args.cores, profile=args.profile
-        ):
+        chosen = [name for name in FITS if any(map(name.count, args.only))]
+        for line in table(chosen, args.cores, args.repeats, profile=args.profile):
             print(line, flush=True)

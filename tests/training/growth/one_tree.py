@@ -14,7 +14,7 @@ from plboost.training.growth.splits import FEATURE
 from plboost.training.rows.spans import Spanned
 
 PLAIN = replace(
-    choose_settings({}, pb.SquaredError(), 1000, 1, stops_early=False),
+    choose_settings({}, pb.SquaredError(), 1000, 1, 1, stops_early=False),
     max_depth=3,
     max_leaf_nodes=None,
     min_samples_leaf=1,
