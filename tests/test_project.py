@@ -136,14 +136,19 @@ def test_the_readme_leads_to_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
 
 
-def test_pricing_recovers_the_true_premiums():
+def test_pricing_is_balanced_and_recovers_the_true_premiums():
     example = runpy.run_path(ROOT / "examples" / "pricing.py")
-    totals = (
-        example["priced"]
-        .group_by("vehicle")
-        .agg(ratio=example["pl"].col("premium").sum() / example["true_premium"].sum())
-    )
-    assert totals["ratio"].to_list() == pytest.approx([1] * 4, abs=0.1)
+    priced, pl = example["priced"], example["pl"]
+    assert priced["premium"].sum() == pytest.approx(example["claims"]["amount"].sum(), rel=0.005)
+    for group in ("vehicle", pl.col("driver_age") < 25, pl.col("bonus_malus") // 25):
+        ratios = priced.group_by(group).agg(ratio=pl.sum("premium") / example["true_premium"].sum())["ratio"]
+        assert ratios.to_list() == pytest.approx([1] * len(ratios), abs=0.05)
+
+
+def test_the_forecast_example_is_near_the_noise():
+    example = runpy.run_path(ROOT / "examples" / "forecast.py")
+    assert (example["middle"] / example["future"]["units"] - 1).abs().mean() < 0.11  # the noise alone gives 0.08
+    assert example["coverage"] > 0.8
 
 
 def test_robust_losses_survive_slash_noise():
