@@ -74,7 +74,9 @@ def main():
                 continue
             table, target, _ = read(folder, name)
             roles = {role: entry[role] for role in ("time", "group") if role in entry}
-            cases = trainings_and_tests(table.cast({target: pl.String} if "log_loss" in by_loss else {}), roles)
+            cases = trainings_and_tests(
+                table.cast({target: pl.String} if "log_loss" in by_loss else {}), roles
+            )
             for loss, peers in by_loss.items():
                 runs = [error_and_seconds(*case, target, loss, roles) for case in cases]
                 error, spent = map(mean, zip(*runs, strict=True))

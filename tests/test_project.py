@@ -147,7 +147,9 @@ def test_pricing_is_balanced_and_recovers_the_true_premiums():
 
 def test_the_forecast_example_is_near_the_noise():
     example = runpy.run_path(ROOT / "examples" / "forecast.py")
-    assert (example["middle"] / example["future"]["units"] - 1).abs().mean() < 0.11  # the noise alone gives 0.08
+    assert (
+        example["middle"] / example["future"]["units"] - 1
+    ).abs().mean() < 0.11  # the noise alone gives 0.08
     assert example["coverage"] > 0.8
 
 

@@ -80,7 +80,8 @@ def _fit_and_use(rows: pl.DataFrame) -> None:
     few_values = rows.with_columns(pl.col("wide", "narrow").round(1), pl.col("whole") % 5)
     fit(few_values, **_SMALL)
     fit(rows, **_SMALL, monotone={"wide": 1})
-    fit(pl.concat([rows] * _COPIES_FOR_WIDE_SUMS), **_SMALL | {"features": ["wide"]}, subsample=1.0)
+    narrow: dict[str, Any] = _SMALL | {"features": ["wide"]}
+    fit(pl.concat([rows] * _COPIES_FOR_WIDE_SUMS), **narrow, subsample=1.0)
 
 
 def _fit_on_a_cluster(rows: pl.DataFrame) -> None:

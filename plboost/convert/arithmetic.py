@@ -38,7 +38,7 @@ def clock_changes(zone: str) -> tuple[Ints, Ints]:
 
     def offsets(instants: Ints) -> Ints:
         local = pl.Series(instants).cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(zone)
-        return local.dt.replace_time_zone(None).to_physical().to_numpy() - instants
+        return np.asarray(local.dt.replace_time_zone(None).to_physical().to_numpy() - instants)
 
     days = np.arange(_CLOCKS_CHANGE_BETWEEN[0], _CLOCKS_CHANGE_BETWEEN[1], DAY_MS)
     daily = offsets(days)

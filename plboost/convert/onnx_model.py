@@ -136,7 +136,7 @@ class _ModelGraph(Graph):
         sums, batch = [], np.arange(len(ensemble)) // max(1, _FLOATS_FOR_A_ROW // width)
         for chosen in (batch == number for number in range(batch[-1] + 1)):
             some = ensemble.only(chosen)
-            row = np.cumsum(~some.is_split) - 1.0
+            row = (np.cumsum(~some.is_split) - 1).astype(np.float64)
             trees = _tree_attributes(
                 some, list(columns), thresholds[chosen[ensemble.tree_of]], row, apart=True
             )
@@ -175,9 +175,8 @@ class _ModelGraph(Graph):
                 "Fit on it as a number."
             )
         below_all = len(bins.edges) - len(edges)
-        return self.floats_where_present(values, self.rank(values, edges)), np.arange(
-            len(bins.edges)
-        ) - below_all
+        ranks = (np.arange(len(bins.edges)) - below_all).astype(np.float64)
+        return self.floats_where_present(values, self.rank(values, edges)), ranks
 
 
 def _tree_attributes(

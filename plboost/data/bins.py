@@ -20,7 +20,7 @@ MAX_BINS = 255
 MISSING_BIN = 0
 
 # Writes the bins of rows start:start + len(out). It does not call Polars, so any thread may run it.
-Binner = Callable[[int, Bytes], None]
+Binner = Callable[[int, Array], None]
 
 _KERNELS_PAY_FROM_ROWS = 4096
 

@@ -102,9 +102,9 @@ def _in_whole_groups(ensemble: Ensemble) -> Ensemble:
         zeros + NO_FEATURE,
         zeros,
         zeros != 0,
-        zeros * 0.0,
+        np.zeros(count),
         value,
-        zeros * 0.0,
+        np.zeros(count),
         np.empty((0, SET_BYTES), np.uint8),
     )
     return Ensemble(

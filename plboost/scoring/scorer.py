@@ -175,7 +175,7 @@ class Scorer:
 
     @cached_property
     def _level(self) -> pl.Expr | None:
-        return self.booster.trend and self.booster.trend.level()
+        return None if self.booster.trend is None else self.booster.trend.level()
 
     def with_trend(self, raw: Floats, frame: pl.DataFrame) -> Floats:
         if (trend := self.booster.trend) is None:

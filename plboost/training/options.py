@@ -203,16 +203,14 @@ class Settings:
 
     def of_members(self) -> list["Settings"]:
         """Each has the lesser of its own value and the fit's, so a limit that the user gives always holds."""
-        return [
-            replace(
-                self,
-                members=(),
-                seed=(self.seed + number) % 2**64,
-                derived=self.derived[: int(member.get("derived", len(self.derived)))],
-                **{name: min(getattr(self, name), member.get(name, math.inf)) for name in OF_A_MEMBER},
-            )
-            for number, member in enumerate(self.members)
-        ]
+        each = []
+        for number, member in enumerate(self.members):
+            own: dict[str, Any] = {
+                name: min(getattr(self, name), member.get(name, math.inf)) for name in OF_A_MEMBER
+            }
+            derived = self.derived[: int(member.get("derived", len(self.derived)))]
+            each.append(replace(self, members=(), seed=(self.seed + number) % 2**64, derived=derived, **own))
+        return each
 
     def record(self) -> dict[str, Any]:
         """What a model keeps, as JSON. How its histograms were summed makes no difference to it."""

@@ -23,7 +23,7 @@ class _Scale(NamedTuple):
 
 def arithmetic(sample: pl.DataFrame, leading: Sequence[Feature]) -> Iterator[Listed]:
     """Sums and differences of numbers with like spreads, and ratios and products of amounts."""
-    scales = []
+    scales: list[_Scale] = []
     for name in (each.name for each in leading if each.type in ("integer", "float")):
         values = sample[name].alias("").cast(pl.Float64).drop_nans().drop_nulls()
         if len(scales) < _LEADING_NUMBERS and values.n_unique() >= _FEWEST_NUMBERS:

@@ -81,7 +81,7 @@ def train(request: Request) -> Trained:
         None if request.validation_share is None else data.splitter.for_validation(request.validation_share)
     )
 
-    is_feature = data.roles.time in (each.name for each in data.roles.features)
+    is_feature = any(each.name == data.roles.time for each in data.roles.features)
     is_free = is_feature and not request.given.get("monotone", {}).get(data.roles.time)
     fits_trend = is_free and "trend" not in request.given and data.earlier is None
     boosting = Boosting(data, request.init, request.metric, request.callbacks, request.progress, fits_trend)

@@ -10,6 +10,7 @@ from plboost.data.schema import Feature
 from plboost.training.boosting import Boosting, Part
 from plboost.training.fold import Standing
 from plboost.training.holdouts import Holdout
+from plboost.training.loop import Callback
 from plboost.training.options import Settings
 from plboost.training.pace import distance, hastened
 from plboost.training.rows.shard import Outcomes
@@ -50,7 +51,7 @@ class Trial:
         self._features = [each.feature for each in boosting.data.inputs(settings) if each.is_usable]
         self._gains = np.zeros(len(self._features))
         racing = [] if rival is None else [partial(_is_hopeless, stopping, rival)]
-        callbacks = stopping, self.history, self._add_gains, *racing
+        callbacks: list[Callback] = [stopping, self.history, self._add_gains, *racing]
         boosting.run("Trying on a holdout", folds, hasty.n_estimators, *callbacks)
 
         self.rounds, self.best_round, self.best_score = (
