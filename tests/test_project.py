@@ -171,8 +171,8 @@ def test_kernels_run_with_nowhere_to_cache_them(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
     environment |= dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path / "home"))
     script = (
-        "import plboost.runtime.hashing as h\n"
-        "print(h.__file__, len(set(h.row_keys(h.random_stream(1), 0, 9))))"
+        "import numpy, plboost.runtime.hashing as h\n"
+        "print(h.__file__, len(set(h.row_keys(h.random_stream(1), numpy.arange(9)))))"
     )
     printed = subprocess.check_output(
         [sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True
