@@ -81,9 +81,8 @@ def choose_settings(
         chosen |= {"learning_rate": rate, "warmup_rounds": warmup}
         chosen["n_estimators"] = round(_FARTHEST / rate + warmup / 2)
         chosen["early_stopping_rounds"] = round(_PATIENCE / rate)
-    if (
-        not loss.is_row_by_row
-    ):  # a query's rows are alike, so a leaf needs more of them, and a sample more queries
+    if not loss.is_row_by_row:
+        # A query's rows are alike, so a leaf needs more of them, and a sample more queries.
         chosen["min_samples_leaf"] = round(by_rows((50, 1), (2e3, 20)))
         chosen["subsample"] = max(chosen["subsample"], by_rows((1e4, 0.8), (1e6, 0.3)))
     if n_outputs > 1:

@@ -176,7 +176,8 @@ def _choose(
         counts.append(tree_count(settings, trials, calibrates=calibrates))
         measures = trials[0].measures(counts[-1])
         histories.append(boosting.history(part, watched=not trials[0].history.was_stopped, of_trial=measures))
-        held_out.append(averaged(trials))
+        if calibrates:
+            held_out.append(averaged(trials))
     if calibrates:
         settings = replace(settings, calibration=_calibration(request, settings, held_out))
     return settings, counts, histories
