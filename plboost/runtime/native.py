@@ -23,6 +23,14 @@ def element(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> An
     return builder.gep(fields.data, [index])
 
 
+def prefetch(builder: Any, place: Any, *, to_write: bool = False) -> None:
+    """Begin to fetch a line into the cache. It is only a hint, so `place` may be past an array's end."""
+    options = [ir.IntType(32)(option) for option in (int(to_write), 3, 1)]  # to keep, as data
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *(option.type for option in options)])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [builder.bitcast(place, cgutils.voidptr_t), *options])
+
+
 def _atomic(operation: str) -> Any:
     def typed(_typing: Any, words: Any, index: Any, value: Any) -> Any:
         def generate(context: Any, builder: Any, _signature: Any, given: Any) -> Any:
@@ -52,14 +60,11 @@ def peek(_typing: Any, words: Any, index: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def prepare_to_write(_typing: Any, array: Any, index: Any) -> Any:
-    """Begin to fetch `array[index]` into the cache. It is only a hint, so the index may be past the end."""
+    """`prefetch`, of `array[index]`."""
 
     def generate(context: Any, builder: Any, _signature: Any, given: Any) -> None:
         place = builder.gep(context.make_array(array)(context, builder, given[0]).data, [given[1]])
-        options = [ir.IntType(32)(option) for option in (1, 3, 1)]  # to write, to keep, as data
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *(option.type for option in options)])
-        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(prefetch, [builder.bitcast(place, cgutils.voidptr_t), *options])
+        prefetch(builder, place, to_write=True)
 
     return types.void(array, types.int64), generate
 

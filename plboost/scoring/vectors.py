@@ -11,6 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from plboost.runtime.native import prefetch
 from plboost.scoring.program import OUTPUTS_ADDED_TOGETHER
 
 BLOCK_ROWS = 1024
@@ -62,11 +63,8 @@ def _repeated(builder: Any, value: Any) -> Any:
 @_operation
 def prefetch_block(builder: Any, lane: Any) -> None:
     """Start to fetch a block's bytes. Past the end of the array this does no harm."""
-    number = ir.IntType(32)
-    kind = ir.FunctionType(ir.VoidType(), [lane.type, number, number, number])
-    prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
     for line in range(MASK_WORDS):
-        builder.call(prefetch, [builder.gep(lane, [_WORD(64 * line)]), number(0), number(3), number(1)])
+        prefetch(builder, builder.gep(lane, [_WORD(64 * line)]))
 
 
 @_operation

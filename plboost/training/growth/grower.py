@@ -63,7 +63,7 @@ class Grower:
         waiting, new_splits, self._order, self._final_of = np.zeros((4, capacity), np.int64)
         #: The coming step. It changes in place.
         self.step = Step(
-            nodes, goes_right, new_splits, np.zeros(capacity, np.uint32), states.view(np.int64)[:2]
+            nodes, goes_right, new_splits, np.zeros(capacity, np.uint32), states.view(np.int64)[:3]
         )
 
         slots, scans = (

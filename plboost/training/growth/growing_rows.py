@@ -43,7 +43,7 @@ class GrowingRows:
         self._stream, self._limit = random_stream(settings.seed, 4), round(settings.subsample * KEY_RANGE)
         self._keys = keys if self.is_sample else _NO_KEYS
         # What a sample leaves untouched takes no memory.
-        self._bins, self._at = (np.empty_like(bins), np.empty_like(at)) if self.is_sample else (bins, at)
+        self._bins, self._at = (np.empty_like(bins), aligned(at.dtype, len(at))) if self.is_sample else (bins, at)
         self._own_starts = starts.copy()
         self._words = room.view(np.int64).ravel()
 
@@ -62,7 +62,7 @@ class GrowingRows:
         # A two-word cell travels as one 16-byte element, so that one vector add updates it.
         self._cell = np.complex128 if packing.has_hessian else np.int64
         listed = threads, min(len(at), BLOCK_ROWS)
-        self._listed = np.empty(listed, np.uint32), np.empty(listed, self._cell)
+        self._listed = np.empty(listed, np.uint32), np.empty(listed, self._cell), aligned(np.uint8, threads, 256)
         self._drawn = np.empty((threads, int(np.diff(starts).max()) * self.is_sample), np.uint32)
 
     def begin_tree(self, round_index: int, scales: Scales, columns: Ints) -> None:

@@ -17,6 +17,8 @@ from plboost.runtime.kernels import subkernel, task_kernel
 from plboost.runtime.native import element
 from plboost.training.growth.nodes import HISTOGRAM_STRIDE, Step
 from plboost.training.growth.packing import RUN_ROWS, Packing, flush
+from plboost.training.growth.routing import share_of_rows
+from plboost.training.growth.vectors import ROWS_TOGETHER, list_flagged
 
 BLOCK_ROWS = 1 << 16  # a row's place in its block takes 16 bits
 _ROWS_LIKE_A_BIN = 3
@@ -71,6 +73,7 @@ def sum_tile(
     counts: Ints,
     places: Array,
     chosen: Array,
+    all_flags: Bytes,
     sums: Array,
     packed: Ints,
     count_bits: int,
@@ -78,7 +81,7 @@ def sum_tile(
 ) -> None:
     """Fill this tile of `packed[part * n_histograms + histogram, feature, bin, word]`, or of `wide` if it has room.
 
-    `sums` is `packed` as flat cells. `counts` are the step's, and `places` and `chosen` are scratch space.
+    `sums` is `packed` as flat cells. `counts` are the step's, and `places` to `all_flags` are scratch space.
     """
     n_histograms, n_parts = counts[1], parts_for[counts[1]]
     part, share, n_ranges = task % n_parts, task // n_parts, tasks // n_parts
@@ -93,14 +96,19 @@ def sum_tile(
                 for word in range(wide.shape[3]):
                     wide[slot, feature, i, word] = 0
     out, own_bins = sums[part * n_histograms * size + first * HISTOGRAM_STRIDE :], bins[first:end]
+    flags = all_flags[member]
+    for byte in range(256):
+        flags[byte] = 0
+    for node in range(counts[2] if counts[0] else 0):
+        flags[node & 255] |= histogram_of[node] != 0
     # Parts take turns at the blocks, since the wanted rows of a sorted table lie together.
     n_blocks, unflushed = -(-n_rows[0] // (n_parts * BLOCK_ROWS)) * n_parts, 0
     for block in range(part, n_blocks, n_parts):
-        row, stop = n_rows[0] * block // n_blocks, n_rows[0] * (block + 1) // n_blocks
+        row, stop = share_of_rows(n_rows[0], block, n_blocks)
         if counts[0] == 0:
             _sum_all_rows(own_bins, row, cells[row:stop], out)
         else:
-            count = _list_wanted(cells[row:stop], at[row:], histogram_of, places[member], chosen[member])
+            count = _list_wanted(cells[row:stop], at[row:stop], histogram_of, flags, places[member], chosen[member])
             _sum_listed(own_bins, row, places[member, :count], chosen[member], np.uint64(size), out)
         unflushed += BLOCK_ROWS
         if len(wide) and (unflushed + BLOCK_ROWS > RUN_ROWS or block + n_parts >= n_blocks):
@@ -142,10 +150,17 @@ def _sum_all_rows(bins: Bytes, row: int, cells: Array, sums: Array) -> None:
 
 
 @subkernel
-def _list_wanted(cells: Array, at: Array, histogram_of: Array, places: Array, chosen: Array) -> int:
-    count = np.uint64(0)
-    for i in range(len(cells)):
+def _list_wanted(
+    cells: Array, at: Array, histogram_of: Array, flags: Bytes, places: Array, chosen: Array
+) -> int:
+    """Vectors rule out most rows by their node's low byte, which in a deep tree several nodes share."""
+    whole, count = len(at) & -ROWS_TOGETHER, np.uint64(0)
+    n_flagged = list_flagged(at[:whole], flags, places)
+    for i in range(len(at) - whole):
+        places[n_flagged + i] = whole + i
+    for k in range(n_flagged + len(at) - whole):
         # Always write, and advance only if the row is wanted: a branch here would be mispredicted.
+        i = places[k]
         histogram = histogram_of[at[i]]
         places[count], chosen[count] = i + ((histogram - 1) << 16), cells[i]
         count += np.uint64(histogram != 0)

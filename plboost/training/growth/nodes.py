@@ -47,7 +47,7 @@ class Step(NamedTuple):
     goes_right: Bytes  # [node, bin]
     new_splits: Ints
     histogram_of: Array  # for each node, 1 + the index of its histogram, or 0 if none is wanted
-    counts: Ints  # of the new splits, and of the histograms
+    counts: Ints  # of the new splits, the histograms and the nodes
 
     @property
     def n_histograms(self) -> int:

@@ -7,9 +7,9 @@ import numpy as np
 
 from plboost.runtime.arrays import Array, Bytes, Ints
 from plboost.runtime.kernels import kernel, subkernel
-from plboost.training.growth.vectors import ROWS_TOGETHER, descend_by_set
+from plboost.training.growth.vectors import ROWS_TOGETHER, descend_by_cut, descend_by_set
 
-_CACHED_ROWS = 8192
+_CACHED_ROWS = 4096
 # What a vectorised pass costs for one split, against a pass of table look-ups for all of them.
 _ORDERED_COST, _TABLE_COST = 1, 64
 _SET_COST = 2 if platform.machine().lower() in ("x86_64", "amd64") else 32  # it needs a wide byte shuffle
@@ -32,8 +32,8 @@ def descend(
 
     A list that begins with the root takes the rows from there, wherever they were.
     """
-    splits, stop = listed[: n_listed[0]], n_rows[0] * (task + 1) // tasks
-    for row in range(n_rows[0] * task // tasks, stop if len(splits) else 0, _CACHED_ROWS):
+    splits, (start, stop) = listed[: n_listed[0]], share_of_rows(n_rows[0], task, tasks)
+    for row in range(start, stop if len(splits) else 0, _CACHED_ROWS):
         here, end = at[row : min(row + _CACHED_ROWS, stop)], 0
         for i in range(len(here) if splits[0] == 0 else 0):
             here[i] = 0
@@ -53,25 +53,27 @@ def descend(
 
 
 @subkernel
+def share_of_rows(rows: int, share: int, shares: int) -> tuple[int, int]:
+    """Each begins on a whole vector."""
+    vectors = -(-rows // ROWS_TOGETHER)
+    start, stop = vectors * share // shares, vectors * (share + 1) // shares
+    return min(start * ROWS_TOGETHER, rows), min(stop * ROWS_TOGETHER, rows)
+
+
+@subkernel
 def _cost_of_split(n_categories: int, node_id_bytes: int) -> int:
     return _ORDERED_COST * node_id_bytes + (_SET_COST if n_categories else 0)
 
 
 @subkernel
 def _descend_one_split(column: Bytes, split: int, node: Any, goes_right: Bytes, at: Array) -> None:
-    node_id = at.dtype.type
-    parent, left, right = node_id(split), node_id(node.left), node_id(node.left + 1)
+    whole, left = len(at) & -ROWS_TOGETHER, node.left
     if node.n_categories:
-        whole = len(at) & -ROWS_TOGETHER
-        descend_by_set(column, goes_right, parent, left, at[:whole])
-        for i in range(whole, len(at)):
-            at[i] = left + goes_right[column[i]] if at[i] == parent else at[i]
-        return
-    # Subtracting 1 wraps the missing bin round to the top.
-    shift, cut = np.uint8(node.missing_right), np.uint8(node.cut - node.missing_right)
-    for i in range(len(at)):
-        child = right if np.uint8(column[i] - shift) > cut else left
-        at[i] = child if at[i] == parent else at[i]
+        descend_by_set(column, split, left, at[:whole], goes_right)
+    else:
+        descend_by_cut(column, split, left, at[:whole], node.missing_right, node.cut - node.missing_right)
+    for i in range(whole, len(at)):
+        at[i] = left + goes_right[column[i]] if at[i] == split else at[i]
 
 
 @subkernel

@@ -11,7 +11,7 @@ import polars as pl
 
 from plboost.losses.base import AllRows, Loss
 from plboost.losses.softmax import QUERY
-from plboost.runtime.arrays import Array, Bytes, Floats, Ints
+from plboost.runtime.arrays import Array, Bytes, Floats, Ints, aligned
 from plboost.runtime.hashing import KEY_RANGE
 from plboost.runtime.team import share_out
 from plboost.training.growth.grower import Grower
@@ -132,7 +132,7 @@ class LocalShard:
         self._predictions = Predictions(self.frames, loss, float(start[0]))
 
     def lay_out(self, layout: Layout) -> None:
-        self._layout, self._at = layout, np.zeros(self.rows, np.min_scalar_type(layout.node_capacity - 1))
+        self._layout, self._at = layout, aligned(np.min_scalar_type(layout.node_capacity - 1), self.rows)
         # A tree's cells are finished with before its leaves are wanted, so the two share their memory.
         room = np.empty((layout.packing.packed_words, self.rows))
         self._growing = GrowingRows(self._bins, self._keys, self._at, self.frames.starts, room, layout)

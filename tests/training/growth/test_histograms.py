@@ -69,7 +69,7 @@ def test_a_sample_keeps_each_rows_bins_with_its_gradient():
     bins, gradient, _ = random_rows(2, rows, n_bins)
     bins[0] = np.arange(rows)  # so the first histogram says which rows were drawn
     growth = Growth(bins, n_bins, gradient, wide=True, subsample=0.4)
-    root = growth.grower.step._replace(histogram_of=np.ones(1, np.uint32), counts=np.array([0, 1]))
+    root = growth.grower.step._replace(histogram_of=np.ones(1, np.uint32), counts=np.array([0, 1, 1]))
     drawn = growth.rows.take_step(root).sum(axis=0)[0, 0, :rows, -1] == 1
     assert 0.3 < drawn.mean() < 0.5 and 0.4 < growth.keys[drawn].mean() / KEY_RANGE < 0.6
     assert check_every_step(growth, bins[:, drawn], n_bins, gradient[drawn], None) > 2
