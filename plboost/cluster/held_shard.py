@@ -57,7 +57,7 @@ class HeldShard:
         self._shard.begin_tree(round_index, scales)
 
     def histograms(self, step: Step) -> PieceHistograms:
-        return PieceHistograms(self._shard.histograms(step), self._layout)
+        return PieceHistograms(self._shard.histograms(step), self._shard.bundles, self._layout)
 
     def group_by_leaf(self, tree: GrownTree) -> None:
         self._by_leaf = self._shard.by_leaf(tree)

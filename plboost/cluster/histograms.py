@@ -6,12 +6,14 @@ import numpy as np
 
 from plboost.runtime.arrays import Ints
 from plboost.runtime.kernels import kernel
+from plboost.training.growth.bundles import Bundles
 from plboost.training.growth.grower import Histograms
 from plboost.training.growth.nodes import HISTOGRAM_STRIDE, Layout
 
 
 class PieceHistograms(NamedTuple):
-    parts: Ints  # [part, histogram, feature, bin, word]
+    parts: Ints  # [part, histogram, column, code, word]
+    bundles: Bundles
     layout: Layout
 
 
@@ -30,7 +32,7 @@ def compact(pieces: list[PieceHistograms]) -> CompactHistograms:
     counts = np.zeros(cells.shape[:2] if packing.is_wide else (0, 0), np.int64)
     for piece in pieces:
         for part in piece.parts:
-            _gather(part, n_bins, packing.count_bits, cells, counts)
+            _gather(part, piece.bundles, n_bins, packing.count_bits, cells, counts)
     crowded = np.flatnonzero(counts >> packing.count_bits)
     excess = counts.ravel()[crowded] >> packing.count_bits << packing.count_bits
     cells.reshape(-1, packing.packed_words)[crowded, 0] -= excess
@@ -43,7 +45,8 @@ class HistogramSum:
     def __init__(self, layout: Layout) -> None:
         self._packing, self._n_bins = layout.packing, layout.n_bins
         shape = layout.pair_capacity, len(layout.n_bins), HISTOGRAM_STRIDE, layout.packing.words
-        self.histograms = Histograms(np.zeros(shape, np.int64), np.ones(layout.pair_capacity + 1, np.int64))
+        one_part = np.ones(layout.pair_capacity + 1, np.int64)
+        self.histograms = Histograms(np.zeros(shape, np.int64), one_part, Bundles.none(layout.n_bins))
         self._place = np.flatnonzero(np.arange(HISTOGRAM_STRIDE) < layout.n_bins[:, None])
 
     def set_to_sum(self, answers: list[CompactHistograms]) -> None:
@@ -59,20 +62,22 @@ class HistogramSum:
 
 
 @kernel
-def _gather(part: Ints, n_bins: Ints, count_bits: int, cells: Ints, counts: Ints) -> None:
+def _gather(part: Ints, bundles: Bundles, n_bins: Ints, count_bits: int, cells: Ints, counts: Ints) -> None:
     words = cells.shape[2]
     for histogram in range(len(cells)):
         used = 0
         for feature in range(len(n_bins)):
-            for i in range(n_bins[feature]):
-                first = part[histogram, feature, i, 0]
+            column = bundles.column_of[feature]
+            for code in range(bundles.sizes[column]):
+                cell, place = part[histogram, column, code], used + bundles.bin_of[feature, code]
+                first = cell[0]
                 if len(counts):
-                    counts[histogram, used] += part[histogram, feature, i, words]
-                    first = (first << count_bits) + part[histogram, feature, i, words]
-                cells[histogram, used, 0] += first
+                    counts[histogram, place] += cell[words]
+                    first = (first << count_bits) + cell[words]
+                cells[histogram, place, 0] += first
                 if words == 2:
-                    cells[histogram, used, 1] += part[histogram, feature, i, 1]
-                used += 1
+                    cells[histogram, place, 1] += cell[1]
+            used += n_bins[feature]
 
 
 @kernel

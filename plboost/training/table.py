@@ -23,6 +23,7 @@ from plboost.io.sources import Source
 from plboost.runtime.arrays import Array, Floats
 from plboost.runtime.hashing import KEY_RANGE, random_stream, row_keys
 from plboost.scoring.scorer import Scorer
+from plboost.training.growth.bundles import bundle
 from plboost.training.holdouts import Selection
 from plboost.training.options import MAX_ROWS_PER_MACHINE, Settings
 from plboost.training.rows.classes import ClassShard
@@ -191,6 +192,9 @@ class LocalTable:
                 columns["offset"][span] = _offsets(rows, roles)
             if self._raw is not None and scorer is not None:
                 self._raw[:, span] = scorer.before_trend(rows)
+        self._bundles = bundle(
+            self._bins, np.array([each.bins.count + 1 for each in loading.usable], np.int64)
+        )
         self._weight = columns.get("weight")
         return float(count if self._weight is None else self._weight.sum())
 
@@ -205,7 +209,9 @@ class LocalTable:
         keys = row_keys(random_stream(6), self._keys.astype(np.int64)).astype(np.uint64) * 2 + 1
         floats = [*self._columns.values(), *([] if self._raw is None else self._raw)]
         words = (bits ^ (bits >> 32) for bits in (values.view(np.uint64) for values in floats))
-        sums = (int((keys * values).sum()) for values in chain(self._bins, words))
+        homes = zip(self._bundles.bin_of, self._bundles.column_of, strict=True)
+        bins = (bin_of.take(self._bins[column]) for bin_of, column in homes)
+        sums = (int((keys * values).sum()) for values in chain(bins, words))
         return sum((2 * position + 1) * total for position, total in enumerate(sums)) % 2**64
 
     def shard(self, cut: Cut) -> LocalShard:
@@ -219,8 +225,9 @@ class LocalTable:
             keys = (
                 (columns["unit"] * 2.0**53).astype(np.uint64).astype(np.uint32)
             )  # a sample has whole queries
-        bins = self._bins[: cut.n_features]
-        bins = bins if isinstance(chosen, slice) else bins.take(chosen, axis=1)
+        bundles = self._bundles.first(cut.n_features)
+        codes = self._bins[: len(bundles.sizes)]
+        codes = codes if isinstance(chosen, slice) else codes.take(chosen, axis=1)
         target, scale = columns["target"][chosen], None
         raw = np.zeros((len(cut.outputs), len(target)))
         offset = columns["offset"][chosen] if "offset" in columns else None
@@ -235,7 +242,7 @@ class LocalTable:
             else:
                 raw += pl.select(level).to_series().to_numpy()
         weight = None if self._weight is None else self._weight[chosen]
-        rows = Rows(bins, target, raw, weight, query, offset, keys[chosen], scale)
+        rows = Rows(codes, bundles, target, raw, weight, query, offset, keys[chosen], scale)
         return (LocalShard if len(raw) == 1 else ClassShard)(rows, cut.settings)
 
 

@@ -13,7 +13,7 @@ FRONTIER = np.dtype(
         ("n_splits", np.int64),  # these three are the counts of the coming `Step`
         ("n_pairs", np.int64),
         ("n_nodes", np.int64),  # 0 before the root
-        ("n_ranges", np.int64),  # of features, that the scan of each pair is cut into
+        ("n_ranges", np.int64),  # of columns, that the scan of each pair is cut into
         ("n_waiting", np.int64),
         ("n_free", np.int64),
         ("max_depth", np.int64),

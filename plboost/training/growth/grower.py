@@ -13,6 +13,7 @@ from plboost.runtime.native import invoke
 from plboost.runtime.team import Call, bind, board, run, share
 from plboost.runtime.threads import thread_count
 from plboost.training.growth import frontier
+from plboost.training.growth.bundles import Bundles
 from plboost.training.growth.nodes import HISTOGRAM_STRIDE, NODE, GrownTree, Layout, Step
 from plboost.training.growth.packing import GradientSums, Packing, Scales
 from plboost.training.growth.splits import NOISE_OFFSETS, RULES, scan_histograms
@@ -37,13 +38,15 @@ def plan_layout(settings: Settings, rows: int, n_bins: Ints, *, has_hessian: boo
 class Histograms(NamedTuple):
     """Where a step's histograms are left: each in `parts_for[n_histograms]` parts, to be added up."""
 
-    parts: Ints  # [part * n_histograms + histogram, feature, bin, word]
+    parts: Ints  # [part * n_histograms + histogram, column, code, word]
     parts_for: Ints
+    bundles: Bundles
 
 
 class RowCalls(NamedTuple):
     """What takes a step on rows that are in this process, and in how many tasks."""
 
+    plan_routes: Call
     descend: Call
     sum: Call
     descend_tasks: int
@@ -76,6 +79,7 @@ class Grower:
         scratch = (
             aligned(np.int64, threads, packing.words + 2, HISTOGRAM_STRIDE),
             aligned(np.float64, threads, 2, HISTOGRAM_STRIDE),
+            aligned(np.int64, threads, packing.words * HISTOGRAM_STRIDE),
         )
         draws = np.random.default_rng([settings.seed, 1]).standard_normal(NOISE_OFFSETS + HISTOGRAM_STRIDE)
         noise, free = np.exp(settings.split_noise * draws), np.zeros(slots, np.int64)
@@ -98,7 +102,7 @@ class Grower:
     def read_from(self, histograms: Histograms) -> None:
         parts = histograms.parts
         flat = parts.reshape(*parts.shape[:2], HISTOGRAM_STRIDE * parts.shape[3])
-        self._scan = bind(scan_histograms, self._states, flat, histograms.parts_for, *self._for_scan)
+        self._scan = bind(scan_histograms, self._states, flat, *histograms[1:], *self._for_scan)
         self._parts_for = histograms.parts_for
 
     def begin(self, round_index: int, scales: Scales, sums: GradientSums) -> None:
@@ -116,11 +120,12 @@ class Grower:
     def in_one_call(self, rows: RowCalls) -> Callable[[], GrownTree]:
         """What grows a whole tree without the GIL."""
         both = bind(_sum_and_scan, self._states, rows.sum.address, self._scan.address)
+        calls = rows.plan_routes, rows.descend, rows.sum, self._scan, self._advance, both
         tasks = rows.descend_tasks, rows.sum_tasks, rows.takes_last_step
 
         def grow() -> GrownTree:
-            addresses = rows.descend.address, rows.sum.address, self._scan.address, self._advance.address
-            _grow(board(rows.sum_tasks), self._states, self._parts_for, *addresses, both.address, *tasks)
+            addresses = [call.address for call in calls]
+            _grow(board(rows.sum_tasks), self._states, self._parts_for, *addresses, *tasks)  # type: ignore[arg-type,call-arg]
             return self._finish()
 
         return grow
@@ -152,6 +157,7 @@ def _grow(
     team: Ints,
     states: Array,
     parts_for: Ints,
+    plan_routes: int,
     descend: int,
     sum_tile: int,
     scan: int,
@@ -167,7 +173,9 @@ def _grow(
         n_pairs = state.n_pairs
         if not (state.n_splits or n_pairs):
             return
-        share(team, descend, descend_tasks if state.n_splits and (n_pairs or takes_last_step) else 0)
+        if state.n_splits and (n_pairs or takes_last_step):
+            share(team, plan_routes, one)
+            share(team, descend, descend_tasks)
         if n_pairs and parts_for[n_pairs] == 1:
             state.n_ranges = tasks
             share(team, sum_and_scan, tasks)
@@ -179,7 +187,7 @@ def _grow(
 
 @task_kernel
 def _sum_and_scan(task: int, member: int, states: Array, sum_tile: int, scan: int) -> None:
-    """Where tiles are cut by features alone, a thread scans what it has summed, straight from its own cache."""
+    """Where tiles are cut by columns alone, a thread scans what it has summed, straight from its own cache."""
     failed = invoke(sum_tile, task, member)
     for pair in range(states[0].n_pairs):
         failed |= invoke(scan, pair * states[0].n_ranges + task, member)

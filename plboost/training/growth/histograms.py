@@ -1,7 +1,7 @@
-"""Gradient histograms: for each wanted node, feature and bin, the sum of its rows' cells.
+"""Gradient histograms: for each wanted node, column and code, the sum of its rows' cells.
 
 `sum_with_polars` is the definition. `sum_tile` gives the same integers, faster. Its tasks are tiles: a part of
-the rows by a range of the features. Integers add up alike however they are cut.
+the rows by a range of the columns. Integers add up alike however they are cut.
 """
 
 from typing import Any
@@ -21,41 +21,41 @@ from plboost.training.growth.routing import share_of_rows
 from plboost.training.growth.vectors import ROWS_TOGETHER, list_flagged
 
 BLOCK_ROWS = 1 << 16  # a row's place in its block takes 16 bits
-_ROWS_LIKE_A_BIN = 3
+_ROWS_LIKE_A_CODE = 3
 _STRIDE = np.uint64(HISTOGRAM_STRIDE)
 
 
-def row_parts(tasks: int, rows: int, n_bins: Ints, most_histograms: int) -> Ints:
+def row_parts(tasks: int, rows: int, sizes: Ints, most_histograms: int) -> Ints:
     """For each count of histograms, how many parts to cut the rows into, so that the tiles cost least.
 
-    Each part has its own histograms to clear, which another thread then merges, and each range of features
+    Each part has its own histograms to clear, which another thread then merges, and each range of columns
     lists its rows anew.
     """
     parts = np.array([count for count in range(1, tasks + 1) if tasks % count == 0])
-    parts = parts[tasks // parts <= max(len(n_bins), 1)]
-    cost = np.arange(most_histograms + 1)[:, None] * n_bins.sum() * parts * _ROWS_LIKE_A_BIN + rows * (
+    parts = parts[tasks // parts <= max(len(sizes), 1)]
+    cost = np.arange(most_histograms + 1)[:, None] * sizes.sum() * parts * _ROWS_LIKE_A_CODE + rows * (
         tasks // parts
     )
     return np.asarray(parts[cost.argmin(axis=1)], np.int64)
 
 
-def sum_with_polars(bins: Bytes, at: Array, cells: Ints, step: Step, packing: Packing, out: Ints) -> None:
-    """Fill `out[histogram, feature, bin, word]` from `cells[row, word]`."""
-    columns = list(cells.T)
+def sum_with_polars(codes: Bytes, at: Array, cells: Ints, step: Step, packing: Packing, out: Ints) -> None:
+    """Fill `out[histogram, column, code, word]` from `cells[row, word]`."""
+    by_word = list(cells.T)
     if packing.is_wide:
-        columns = [columns[0] >> packing.count_bits, *columns[1:], np.ones(len(at), np.int64)]
-    words = {f"word{index}": word for index, word in enumerate(columns)}
+        by_word = [by_word[0] >> packing.count_bits, *by_word[1:], np.ones(len(at), np.int64)]
+    words = {f"word{index}": word for index, word in enumerate(by_word)}
     rows = pl.LazyFrame({"histogram": step.histogram_of[at].astype(np.int64) - 1, **words})
     queries = [
-        rows.with_columns(bin=pl.Series(column[: len(at)]))
+        rows.with_columns(code=pl.Series(values[: len(at)]))
         .filter(pl.col("histogram") >= 0)
-        .group_by("histogram", "bin")
+        .group_by("histogram", "code")
         .sum()
-        for column in bins
+        for values in codes
     ]
     out[: step.n_histograms] = 0
-    for feature, sums in enumerate(pl.collect_all(queries, engine="in-memory")):
-        out[sums["histogram"].to_numpy(), feature, sums["bin"].to_numpy()] = sums.select(*words).to_numpy()
+    for column, sums in enumerate(pl.collect_all(queries, engine="in-memory")):
+        out[sums["histogram"].to_numpy(), column, sums["code"].to_numpy()] = sums.select(*words).to_numpy()
 
 
 @task_kernel
@@ -64,8 +64,8 @@ def sum_tile(
     member: int,
     tasks: int,
     parts_for: Ints,
-    bins: Bytes,
-    n_bins: Ints,
+    codes: Bytes,
+    sizes: Ints,
     n_rows: Ints,
     cells: Array,
     at: Array,
@@ -79,23 +79,23 @@ def sum_tile(
     count_bits: int,
     wide: Ints,
 ) -> None:
-    """Fill this tile of `packed[part * n_histograms + histogram, feature, bin, word]`, or of `wide` if it has room.
+    """Fill this tile of `packed[part * n_histograms + histogram, column, code, word]`, or of `wide` if it has room.
 
     `sums` is `packed` as flat cells. `counts` are the step's, and `places` to `all_flags` are scratch space.
     """
     n_histograms, n_parts = counts[1], parts_for[counts[1]]
     part, share, n_ranges = task % n_parts, task // n_parts, tasks // n_parts
-    first, end = len(bins) * share // n_ranges, len(bins) * (share + 1) // n_ranges
-    slots, size = range(part * n_histograms, (part + 1) * n_histograms), len(bins) * HISTOGRAM_STRIDE
+    first, end = len(codes) * share // n_ranges, len(codes) * (share + 1) // n_ranges
+    slots, size = range(part * n_histograms, (part + 1) * n_histograms), len(codes) * HISTOGRAM_STRIDE
     for slot in slots:
-        for feature in range(first, end):
-            used = sums[slot * size + feature * HISTOGRAM_STRIDE :]
-            for i in range(n_bins[feature]):
+        for column in range(first, end):
+            used = sums[slot * size + column * HISTOGRAM_STRIDE :]
+            for i in range(sizes[column]):
                 used[i] = 0
-            for i in range(n_bins[feature] if len(wide) else 0):
+            for i in range(sizes[column] if len(wide) else 0):
                 for word in range(wide.shape[3]):
-                    wide[slot, feature, i, word] = 0
-    out, own_bins = sums[part * n_histograms * size + first * HISTOGRAM_STRIDE :], bins[first:end]
+                    wide[slot, column, i, word] = 0
+    out, own_codes = sums[part * n_histograms * size + first * HISTOGRAM_STRIDE :], codes[first:end]
     flags = all_flags[member]
     for byte in range(256):
         flags[byte] = 0
@@ -106,16 +106,18 @@ def sum_tile(
     for block in range(part, n_blocks, n_parts):
         row, stop = share_of_rows(n_rows[0], block, n_blocks)
         if counts[0] == 0:
-            _sum_all_rows(own_bins, row, cells[row:stop], out)
+            _sum_all_rows(own_codes, row, cells[row:stop], out)
         else:
-            count = _list_wanted(cells[row:stop], at[row:stop], histogram_of, flags, places[member], chosen[member])
-            _sum_listed(own_bins, row, places[member, :count], chosen[member], np.uint64(size), out)
+            count = _list_wanted(
+                cells[row:stop], at[row:stop], histogram_of, flags, places[member], chosen[member]
+            )
+            _sum_listed(own_codes, row, places[member, :count], chosen[member], np.uint64(size), out)
         unflushed += BLOCK_ROWS
         if len(wide) and (unflushed + BLOCK_ROWS > RUN_ROWS or block + n_parts >= n_blocks):
             unflushed = 0
             for slot in slots:
-                for feature in range(first, end):
-                    flush(packed[slot, feature], n_bins[feature], count_bits, wide[slot, feature])
+                for column in range(first, end):
+                    flush(packed[slot, column], sizes[column], count_bits, wide[slot, column])
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -141,10 +143,10 @@ def _add_cell(_typing: Any, sums: Any, index: Any, cell: Any) -> Any:
 
 
 @subkernel
-def _sum_all_rows(bins: Bytes, row: int, cells: Array, sums: Array) -> None:
-    for feature in range(0, len(bins), 4):
-        out, width = sums[feature * HISTOGRAM_STRIDE :], len(bins) - feature
-        a, b, c, d = four_columns(bins, feature, row)
+def _sum_all_rows(codes: Bytes, row: int, cells: Array, sums: Array) -> None:
+    for column in range(0, len(codes), 4):
+        out, width = sums[column * HISTOGRAM_STRIDE :], len(codes) - column
+        a, b, c, d = four_columns(codes, column, row)
         for i in range(len(cells)):
             _add_to_four(out, np.uint64(0), width, a[i], b[i], c[i], d[i], cells[i])
 
@@ -168,12 +170,12 @@ def _list_wanted(
 
 
 @subkernel
-def _sum_listed(bins: Bytes, row: int, places: Array, chosen: Array, size: np.uint64, sums: Array) -> None:
-    """Sweep the rows in storage order, four features a pass."""
+def _sum_listed(codes: Bytes, row: int, places: Array, chosen: Array, size: np.uint64, sums: Array) -> None:
+    """Sweep the rows in storage order, four columns a pass."""
     low, half = np.uint64(0xFFFF), np.uint64(16)
-    for feature in range(0, len(bins), 4):
-        out, width = sums[feature * HISTOGRAM_STRIDE :], len(bins) - feature
-        a, b, c, d = four_columns(bins, feature, row)
+    for column in range(0, len(codes), 4):
+        out, width = sums[column * HISTOGRAM_STRIDE :], len(codes) - column
+        a, b, c, d = four_columns(codes, column, row)
         for k in range(len(places)):
             place = np.uint64(places[k])
             j = place & low
@@ -181,18 +183,18 @@ def _sum_listed(bins: Bytes, row: int, places: Array, chosen: Array, size: np.ui
 
 
 @subkernel
-def four_columns(bins: Bytes, feature: int, row: int) -> tuple[Bytes, Bytes, Bytes, Bytes]:
-    """Past the last feature, the last again."""
-    last = len(bins) - 1
-    second, third, fourth = min(feature + 1, last), min(feature + 2, last), min(feature + 3, last)
-    return bins[feature, row:], bins[second, row:], bins[third, row:], bins[fourth, row:]
+def four_columns(codes: Bytes, column: int, row: int) -> tuple[Bytes, Bytes, Bytes, Bytes]:
+    """Past the last column, the last again."""
+    last = len(codes) - 1
+    second, third, fourth = min(column + 1, last), min(column + 2, last), min(column + 3, last)
+    return codes[column, row:], codes[second, row:], codes[third, row:], codes[fourth, row:]
 
 
 @subkernel
 def _add_to_four(
     sums: Array, first: np.uint64, width: int, a: int, b: int, c: int, d: int, cell: Any
 ) -> None:
-    """Only the first `width` features exist. The compiler lifts those tests out of the caller's loop."""
+    """Only the first `width` columns exist. The compiler lifts those tests out of the caller's loop."""
     _add_cell(sums, first + np.uint64(a), cell)
     if width > 1:
         _add_cell(sums, first + _STRIDE + np.uint64(b), cell)

@@ -103,10 +103,10 @@ def pack(
 
 
 @subkernel
-def flush(packed: Ints, n_bins: int, count_bits: int, wide: Ints) -> None:
-    """Move one feature's packed cells, [bin, word], into its wide ones."""
+def flush(packed: Ints, size: int, count_bits: int, wide: Ints) -> None:
+    """Move one column's packed cells, [code, word], into its wide ones."""
     words = packed.shape[1]
-    for i in range(n_bins):
+    for i in range(size):
         wide[i, 0] += packed[i, 0] >> count_bits
         wide[i, words] += packed[i, 0] & ((1 << count_bits) - 1)
         packed[i, 0] = 0

@@ -1,12 +1,13 @@
 """Moving rows down a tree. `at` holds each row's node."""
 
 import platform
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plboost.runtime.arrays import Array, Bytes, Ints
 from plboost.runtime.kernels import kernel, subkernel
+from plboost.training.growth.bundles import Bundles
 from plboost.training.growth.vectors import ROWS_TOGETHER, descend_by_cut, descend_by_set
 
 _CACHED_ROWS = 4096
@@ -14,42 +15,77 @@ _CACHED_ROWS = 4096
 _ORDERED_COST, _TABLE_COST = 1, 64
 _SET_COST = 2 if platform.machine().lower() in ("x86_64", "amd64") else 32  # it needs a wide byte shuffle
 
+_TEST = np.dtype(
+    [
+        *((name, np.uint32) for name in ("column", "left", "depth")),
+        *((name, np.uint8) for name in ("by_set", "shift", "cut")),
+    ],
+    align=True,
+)
+
+
+class Routes(NamedTuple):
+    """Splits as one shard's columns answer them."""
+
+    tests: Array  # for each node. A leaf is its own left child.
+    goes_right: Bytes  # [node, code]
+    splits: Ints  # their count, and then those to be taken, parents first
+
+    @staticmethod
+    def room(nodes: int) -> "Routes":
+        return Routes(np.empty(nodes, _TEST), np.empty((nodes, 256), np.uint8), np.empty(nodes + 1, np.int64))
+
 
 @kernel
-def descend(
-    task: int,
+def plan_routes(
+    _task: int,
     _member: int,
-    tasks: int,
-    bins: Bytes,
-    n_rows: Ints,
     nodes: Array,
     goes_right: Bytes,
     listed: Ints,
     n_listed: Ints,
-    at: Array,
+    bundles: Bundles,
+    routes: Routes,
 ) -> None:
-    """Move a share of the first `n_rows[0]` rows through the first `n_listed[0]` nodes, listed parents first.
+    """Through those of the first `n_listed[0]` nodes that are split. They are listed parents first."""
+    count = 0
+    for index in listed[: n_listed[0]]:
+        node, test = nodes[index], routes.tests[index]
+        if node.left == index:
+            continue
+        count += 1
+        routes.splits[count], is_shared = index, bundles.is_shared[node.feature]
+        test.column, test.left, test.depth = bundles.column_of[node.feature], node.left, node.depth
+        test.by_set = is_shared or node.n_categories > 0
+        test.shift, test.cut = node.missing_right, node.cut - node.missing_right
+        by_code, by_bin, bin_of = routes.goes_right[index], goes_right[index], bundles.bin_of[node.feature]
+        for code in range(256):
+            by_code[code] = by_bin[bin_of[code] if is_shared else code]
+        for child in range(node.left, node.left + 2):
+            routes.tests[child].left, routes.tests[child].column = child, 0
+    routes.splits[0] = count
 
-    A list that begins with the root takes the rows from there, wherever they were.
-    """
-    splits, (start, stop) = listed[: n_listed[0]], share_of_rows(n_rows[0], task, tasks)
+
+@kernel
+def descend(
+    task: int, _member: int, tasks: int, codes: Bytes, n_rows: Ints, routes: Routes, at: Array
+) -> None:
+    """Move a share of the first `n_rows[0]` rows along the routes."""
+    tests, splits = routes.tests, routes.splits[1 : 1 + routes.splits[0]]
+    start, stop = share_of_rows(n_rows[0], task, tasks)
     for row in range(start, stop if len(splits) else 0, _CACHED_ROWS):
         here, end = at[row : min(row + _CACHED_ROWS, stop)], 0
-        for i in range(len(here) if splits[0] == 0 else 0):
-            here[i] = 0
         while end < len(splits):
             first, cost = end, 0
-            while end < len(splits) and nodes[splits[end]].depth == nodes[splits[first]].depth:
-                node = nodes[splits[end]]
-                cost += 0 if node.left == splits[end] else _cost_of_split(node.n_categories, at.itemsize)
+            while end < len(splits) and tests[splits[end]].depth == tests[splits[first]].depth:
+                cost += _ORDERED_COST * at.itemsize + _SET_COST * tests[splits[end]].by_set
                 end += 1
             if cost >= _TABLE_COST:
-                _descend_one_level(bins, row, nodes, goes_right, here)
+                _descend_one_level(codes, row, tests, routes.goes_right, here)
                 continue
             for split in splits[first:end]:
-                node = nodes[split]
-                if node.left != split:
-                    _descend_one_split(bins[node.feature, row:], split, node, goes_right[split], here)
+                test = tests[split]
+                _descend_one_split(codes[test.column, row:], split, test, routes.goes_right[split], here)
 
 
 @subkernel
@@ -61,25 +97,20 @@ def share_of_rows(rows: int, share: int, shares: int) -> tuple[int, int]:
 
 
 @subkernel
-def _cost_of_split(n_categories: int, node_id_bytes: int) -> int:
-    return _ORDERED_COST * node_id_bytes + (_SET_COST if n_categories else 0)
-
-
-@subkernel
-def _descend_one_split(column: Bytes, split: int, node: Any, goes_right: Bytes, at: Array) -> None:
-    whole, left = len(at) & -ROWS_TOGETHER, node.left
-    if node.n_categories:
-        descend_by_set(column, split, left, at[:whole], goes_right)
+def _descend_one_split(column: Bytes, split: int, test: Any, goes_right: Bytes, at: Array) -> None:
+    whole = len(at) & -ROWS_TOGETHER
+    if test.by_set:
+        descend_by_set(column, split, test.left, at[:whole], goes_right)
     else:
-        descend_by_cut(column, split, left, at[:whole], node.missing_right, node.cut - node.missing_right)
+        descend_by_cut(column, split, test.left, at[:whole], test.shift, test.cut)
     for i in range(whole, len(at)):
-        at[i] = left + goes_right[column[i]] if at[i] == split else at[i]
+        at[i] = test.left + goes_right[column[i]] if at[i] == split else at[i]
 
 
 @subkernel
-def _descend_one_level(bins: Bytes, first_row: int, nodes: Array, goes_right: Bytes, at: Array) -> None:
+def _descend_one_level(codes: Bytes, first_row: int, tests: Array, goes_right: Bytes, at: Array) -> None:
     for i in range(len(at)):
         here = at[i]
-        node = nodes[here]
-        step = goes_right[here, bins[np.uint64(node.feature), np.uint64(first_row + i)]]
-        at[i] = node.left + (step & (node.left != here))
+        test = tests[here]
+        step = goes_right[here, codes[test.column, np.uint64(first_row + i)]]
+        at[i] = test.left + (step & (test.left != here))

@@ -10,6 +10,7 @@ import numpy as np
 from plboost.runtime.arrays import Array, Bytes, Floats, Ints
 from plboost.runtime.hashing import mix
 from plboost.runtime.kernels import subkernel, task_kernel
+from plboost.training.growth.bundles import Bundles
 from plboost.training.growth.vectors import BINS_TOGETHER, accumulate
 
 # What the scan needs to know of the options, in the integer units of the round's cells.
@@ -41,6 +42,7 @@ def scan_histograms(
     states: Array,
     parts: Ints,
     parts_for: Ints,
+    bundles: Bundles,
     siblings: Ints,
     kept: Ints,
     nodes: Array,
@@ -52,8 +54,9 @@ def scan_histograms(
     best_sets: Bytes,
     all_words: Ints,
     all_floats: Floats,
+    all_cells: Ints,
 ) -> None:
-    """For one pair of siblings and one range of features: merge the smaller one's histogram, and search both.
+    """For one pair of siblings and one range of columns: merge the smaller one's histogram, and search both.
 
     That histogram is the sum of `parts[part * n_pairs + pair]`. The results go to `best[task, side]`, a NODE.
     """
@@ -61,15 +64,21 @@ def scan_histograms(
     pair, share, words, floats = task // n_ranges, task % n_ranges, all_words[member], all_floats[member]
     best[task, 0].priority = best[task, 1].priority = 0.0
     may_be_parents = nodes[siblings[pair, 0]].depth + 1 < states[0].max_depth
-    for feature in range(len(features) * share // n_ranges, len(features) * (share + 1) // n_ranges):
+    n_columns, firsts, merged_column = len(bundles.sizes), bundles.firsts, -1
+    for feature in range(firsts[n_columns * share // n_ranges], firsts[n_columns * (share + 1) // n_ranges]):
         if not (may_be_parents or allowed[pair, 0, feature] or allowed[pair, 1, feature]):
             continue
         kind, small = features[feature], kept[nodes[siblings[pair, 0]].slot, feature]
-        n_bins, merged = kind.n_bins, parts[pair, feature]
-        for part in range(1, parts_for[n_pairs]):
-            other = parts[part * n_pairs + pair, feature]
-            for i in range(n_bins * len(small)):
+        n_bins, column = kind.n_bins, bundles.column_of[feature]
+        merged, n_codes = parts[pair, column], bundles.sizes[column]
+        for part in range(1, parts_for[n_pairs] if column != merged_column else 0):
+            other = parts[part * n_pairs + pair, column]
+            for i in range(n_codes * len(small)):
                 merged[i] += other[i]
+        merged_column = column
+        if bundles.is_shared[feature]:
+            _unbundle(merged, bundles.bin_of[feature, :n_codes], n_bins, len(small), all_cells[member])
+            merged = all_cells[member]
         accumulate(merged, _padded(n_bins), small)
         for side in range(2):
             if siblings[pair, side] < 0 or not (may_be_parents or allowed[pair, side, feature]):
@@ -95,6 +104,16 @@ def scan_histograms(
                     sums, n_bins, missing_right, kind.direction, 0.0, rules, jitter, found, floats[0]
                 ):
                     found.feature, found.n_categories = feature, 0
+
+
+@subkernel
+def _unbundle(cells: Ints, bin_of: Bytes, n_bins: int, words: int, out: Ints) -> None:
+    """One feature's flat cells, from those of its bundle."""
+    for i in range(n_bins * words):
+        out[i] = 0
+    for word in range(words):
+        for code in range(len(bin_of)):
+            out[np.uint64(bin_of[code] * words + word)] += cells[np.uint64(code * words + word)]
 
 
 @subkernel

@@ -101,7 +101,10 @@ def _descend(
     context: Any, builder: Any, signature: Any, given: Any, goes_right: Callable[[Any], Any], lanes: int
 ) -> None:
     """For the arguments (column, parent, left, at, ...)."""
-    (column, _, _, at), (parents, lefts) = signature.args[:4], (_repeated(builder, n, lanes) for n in given[1:3])
+    (column, _, _, at), (parents, lefts) = (
+        signature.args[:4],
+        (_repeated(builder, n, lanes) for n in given[1:3]),
+    )
     rows = context.make_array(at)(context, builder, given[3]).nitems
     with cgutils.for_range_slice(builder, _WORD(0), rows, _WORD(lanes)) as (i, _):
         bins = builder.load(_vector_at(context, builder, column, given[0], i, lanes), align=1)
@@ -140,10 +143,13 @@ def descend_by_cut(_typing: Any, column: Any, parent: Any, left: Any, at: Any, s
 
 @intrinsic  # type: ignore[untyped-decorator]
 def list_flagged(_typing: Any, at: Any, flags: Any, out: Any) -> Any:
-    """Write to `out` each i for which `flags[at[i] % 256]`, and count them. The rows are as for `descend_by_set`."""
+    """Write to `out` each i for which `flags[at[i] % 256]`, and count them. The rows fill whole vectors."""
 
     def generate(context: Any, builder: Any, _signature: Any, given: Any) -> Any:
-        is_flagged, count = _is_among(context, builder, flags, given[1]), cgutils.alloca_once_value(builder, _WORD(0))
+        is_flagged, count = (
+            _is_among(context, builder, flags, given[1]),
+            cgutils.alloca_once_value(builder, _WORD(0)),
+        )
         kind = types.Array(types.uint8, 1, "C", readonly=True)
         table = context.make_constant_array(builder, kind, _PLACES_OF_BITS.ravel())
         rows = context.make_array(at)(context, builder, given[0]).nitems

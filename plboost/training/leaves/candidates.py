@@ -9,7 +9,7 @@ import polars as pl
 
 from plboost.runtime.arrays import Array, Floats, Ints
 from plboost.runtime.kernels import kernel, subkernel
-from plboost.runtime.native import floats_at
+from plboost.runtime.native import fetch_add, floats_at
 from plboost.runtime.team import share_out
 from plboost.runtime.threads import thread_count
 from plboost.training.rows.columns import LEAF, VALUE, WEIGHT, frame_of
@@ -46,10 +46,12 @@ def candidates_of_spans(columns: Spanned, level: float) -> pl.DataFrame:
     rows = columns.addresses, starts, _grid(np.concatenate(probes)), np.empty((spans, _BLOCK_ROWS), np.uint32)
     share_out(_weigh_span, spans, *rows, histograms := np.empty((spans, _BUCKETS)))
     first, last, below, above = _choose(histograms.sum(axis=0), level, 0.0, 0.0)
-    kept, used = np.empty((2, starts[-1])), np.empty(spans, np.int64)
-    share_out(_keep_of_span, spans, *rows, first, last, kept, used)
+    # Only the beginning of each is touched, so they take little memory.
+    kept, scratch = np.empty((2, starts[-1])), np.empty((thread_count(), 2, np.diff(starts).max()))
+    places, used = np.zeros((2, spans + 1), np.int64)
+    share_out(_keep_of_span, spans, *rows, first, last, scratch, kept, places, used)
     outside = np.array([[-np.inf, np.inf], [below, above]])
-    runs = [*_runs(kept, starts[:-1], used), outside[:, outside[1] > 0]]
+    runs = [*_runs(kept, places[:-1], used[:-1]), outside[:, outside[1] > 0]]
     values, weights = np.ascontiguousarray(np.concatenate(runs, axis=1))
     return candidates_by_group(values, weights, np.array([len(values)]), level)
 
@@ -82,19 +84,27 @@ def _weigh_span(
 @kernel
 def _keep_of_span(
     span: int,
-    _member: int,
+    member: int,
     columns: Ints,
     starts: Ints,
     grid: tuple[float, float],
     buckets: Array,
     first: int,
     last: int,
+    scratch: Floats,
     kept: Floats,
+    places: Ints,
     used: Ints,
 ) -> None:
-    row = starts[span]
-    values, weights = _values_and_weights(columns, span, starts[span + 1] - row)
-    used[span] = _keep(values, weights, grid, first, last, kept[0, row:], kept[1, row:], buckets[span])
+    """Spans take their `places` in `kept` as they finish. The last entry is the next free place."""
+    (values, weights), own = (
+        _values_and_weights(columns, span, starts[span + 1] - starts[span]),
+        scratch[member],
+    )
+    used[span] = count = _keep(values, weights, grid, first, last, own[0], own[1], buckets[span])
+    places[span] = place = fetch_add(places, len(places) - 1, count)
+    for i in range(count):
+        kept[0, place + i], kept[1, place + i] = own[0, i], own[1, i]
 
 
 @kernel

@@ -14,11 +14,12 @@ from plboost.losses.softmax import QUERY
 from plboost.runtime.arrays import Array, Bytes, Floats, Ints, aligned
 from plboost.runtime.hashing import KEY_RANGE
 from plboost.runtime.team import share_out
+from plboost.training.growth.bundles import Bundles
 from plboost.training.growth.grower import Grower
 from plboost.training.growth.growing_rows import GrowingRows, count_tasks
 from plboost.training.growth.nodes import GrownTree, Layout, Leaves, Step
 from plboost.training.growth.packing import GradientSums, Scales, measure
-from plboost.training.growth.routing import descend
+from plboost.training.growth.routing import descend, plan_routes
 from plboost.training.leaves.class_blocks import ClassesByLeaf
 from plboost.training.leaves.group_by import RowsByLeaf
 from plboost.training.leaves.ordering import LeafOrder
@@ -56,7 +57,8 @@ class Outcomes(NamedTuple):
 class Rows(NamedTuple):
     """What a shard is made of."""
 
-    bins: Bytes  # [feature, row]
+    codes: Bytes  # [column, row]
+    bundles: Bundles
     target: Floats
     raw: Floats  # [output, row]; the shard's to change
     weight: Floats | None
@@ -111,7 +113,8 @@ class Shard(AllRows, Protocol):
 
 class LocalShard:
     def __init__(self, rows: Rows, settings: Settings) -> None:
-        self._bins, self._keys, self._offset, self._scale = rows.bins, rows.keys, rows.offset, rows.scale
+        self._binned, self.bundles, self._keys = rows.codes, rows.bundles, rows.keys
+        self._offset, self._scale = rows.offset, rows.scale
         self.rows, self._by_kernels = len(rows.target), settings.histograms == "numba"
         columns = {TARGET: rows.target, RAW: rows.raw[0], WEIGHT: rows.weight, QUERY: rows.query}
         self.frames = RowFrames(
@@ -133,10 +136,10 @@ class LocalShard:
 
     def lay_out(self, layout: Layout) -> None:
         self._layout, self._at = layout, aligned(np.min_scalar_type(layout.node_capacity - 1), self.rows)
-        # A tree's cells are finished with before its leaves are wanted, so the two share their memory.
-        room = np.empty((layout.packing.packed_words, self.rows))
-        self._growing = GrowingRows(self._bins, self._keys, self._at, self.frames.starts, room, layout)
-        self._by_leaf = self._new_by_leaf(layout.node_capacity, list(room))
+        self._growing = GrowingRows(
+            self._binned, self.bundles, self._keys, self._at, self.frames.starts, layout
+        )
+        self._by_leaf = self._new_by_leaf(layout.node_capacity, list(self._growing.room))
         self._every_node = np.arange(layout.node_capacity)
 
     def _new_by_leaf(self, most_nodes: int, spare: list[Floats]) -> RowsByLeaf:
@@ -145,7 +148,7 @@ class LocalShard:
     def connect(self, grower: Grower) -> Callable[[], GrownTree]:
         grower.read_from(self._growing.histograms)
         if self._by_kernels:
-            return grower.in_one_call(self._growing.calls(grower.step))
+            return partial(self._growing.grow, grower)
         return partial(grower.grow_by_steps, self.histograms)
 
     def _formulas(self, loss: Loss) -> Formulas:
@@ -187,9 +190,11 @@ class LocalShard:
 
     def _route(self, tree: GrownTree) -> None:
         """Take every row from the root to its leaf."""
-        tasks, n_rows = count_tasks(4 * self.rows), self.frames.starts[-1:]
+        tasks, routes = count_tasks(4 * self.rows), self._growing.routes
         listed = self._every_node, np.array([len(tree.nodes)])
-        share_out(descend, tasks, tasks, self._bins, n_rows, tree.nodes, tree.goes_right, *listed, self._at)
+        plan_routes(0, 0, tree.nodes, tree.goes_right, *listed, self.bundles, routes)
+        self._at.fill(0)
+        share_out(descend, tasks, tasks, self._binned, self.frames.starts[-1:], routes, self._at)
 
     def _order_by_leaf(self, tree: GrownTree) -> LeafOrder:
         if self._growing.is_sample:  # only the sample has been routed so far

@@ -7,6 +7,7 @@ import numpy as np
 
 import plboost as pb
 from plboost.training.defaults import choose_settings
+from plboost.training.growth.bundles import Bundles, bundle
 from plboost.training.growth.grower import Grower, plan_layout
 from plboost.training.growth.growing_rows import GrowingRows
 from plboost.training.growth.packing import GradientSums, Packing
@@ -48,6 +49,7 @@ class Growth:
         pairs=None,
         kinds=None,
         groups=None,
+        bundled=False,
         **options,
     ):
         rows, has_hessian = len(gradient), hessian is not None
@@ -64,8 +66,10 @@ class Growth:
             np.zeros(rows, np.min_scalar_type(layout.node_capacity - 1)),
         )
         self.keys = np.random.default_rng(0).integers(0, 2**32, rows, np.uint32)
-        room = np.empty((self.packing.packed_words, rows))
-        self.rows = GrowingRows(bins, self.keys, self.at, starts, room, layout)
+        codes = bins.copy()
+        self.bundles = bundle(codes, layout.n_bins) if bundled else Bundles.none(layout.n_bins)
+        codes = codes[: len(self.bundles.sizes)]
+        self.rows = GrowingRows(codes, self.bundles, self.keys, self.at, starts, layout)
         self.grower = Grower(
             layout, features, np.ones((1, len(bins)), bool) if groups is None else groups, rows
         )
@@ -82,7 +86,7 @@ class Growth:
         self.grower.begin(0, self.scales, sums)
 
     def tree(self):
-        return self.grower.in_one_call(self.rows.calls(self.grower.step))()
+        return self.rows.grow(self.grower)
 
 
 def rows_of_nodes(tree, bins):
