@@ -49,17 +49,16 @@ class Survey:
         keys = row_keys(_SAMPLE_STREAM, numbers)
         entering = keys <= _highest_likely(self.rows + len(keys))
         sample = batch if entering.all() else batch.filter(pl.Series(entering))
-        # A glimpse rules most continuous columns out without hashing all their values.
-        seen = batch.head(_GLIMPSE_ROWS).lazy().select(column(name).n_unique() for name in self.distinct)
-        names = [each.name for each in seen.collect(engine="in-memory") if each.item() <= _FEW]
-        query = batch.lazy().select(column(name).unique().implode() for name in names)
-        uniques = query.collect(engine="in-memory")
-        distinct = {name: _comparable(uniques[name][0]) for name in names if _has_few(uniques[name][0])}
+        names = list(self.distinct)
+        if not self.rows:  # a glimpse rules most continuous columns out without hashing all their values
+            seen = batch.head(_GLIMPSE_ROWS).lazy().select(column(name).n_unique() for name in names)
+            names = [each.name for each in seen.collect(engine="in-memory") if each.item() <= _FEW]
+        distinct = _few_values(batch, {name: column(name) for name in names})
         return self.merged(Survey(batch.height, sample, numbers[entering], distinct))
 
     def merged(self, later: "Survey") -> "Survey":
-        distinct = {
-            name: pl.concat([self.distinct[name], values]).unique() if self.rows else values
+        both = {
+            name: pl.lit(self.distinct[name].clone().append(values))
             for name, values in later.distinct.items()
             if name in self.distinct
         }
@@ -67,7 +66,7 @@ class Survey:
             self.rows + later.rows,
             pl.concat([self.sample, later.sample]),
             np.concatenate([self.numbers, later.numbers]),
-            {name: values for name, values in distinct.items() if _has_few(values)},
+            _few_values(pl.DataFrame(), both) if self.rows else later.distinct,
         )
         return merged.trimmed() if len(merged.numbers) > 3 * SAMPLE_ROWS else merged
 
@@ -96,5 +95,8 @@ def _comparable(values: pl.Series) -> pl.Series:
     return values.cast(pl.String) if values.dtype in (pl.Categorical, pl.Enum) else values
 
 
-def _has_few(distinct: pl.Series) -> bool:
-    return len(distinct) <= _FEW
+def _few_values(rows: pl.DataFrame, columns: dict[str, pl.Expr]) -> dict[str, pl.Series]:
+    """The distinct values of those that have few. One query for them all is far quicker than one each."""
+    query = rows.lazy().select(each.unique().implode().alias(str(at)) for at, each in enumerate(columns.values()))
+    found = zip(columns, (each[0] for each in query.collect(engine="in-memory")), strict=True)
+    return {name: _comparable(values) for name, values in found if len(values) <= _FEW}
