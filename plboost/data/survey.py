@@ -97,6 +97,8 @@ def _comparable(values: pl.Series) -> pl.Series:
 
 def _few_values(rows: pl.DataFrame, columns: dict[str, pl.Expr]) -> dict[str, pl.Series]:
     """The distinct values of those that have few. One query for them all is far quicker than one each."""
-    query = rows.lazy().select(each.unique().implode().alias(str(at)) for at, each in enumerate(columns.values()))
+    query = rows.lazy().select(
+        each.unique().implode().alias(str(at)) for at, each in enumerate(columns.values())
+    )
     found = zip(columns, (each[0] for each in query.collect(engine="in-memory")), strict=True)
     return {name: _comparable(values) for name, values in found if len(values) <= _FEW}

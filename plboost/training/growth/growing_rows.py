@@ -19,6 +19,7 @@ from plboost.training.growth.histograms import BLOCK_ROWS, four_columns, row_par
 from plboost.training.growth.nodes import HISTOGRAM_STRIDE, GrownTree, Layout, Step
 from plboost.training.growth.packing import Scales, pack
 from plboost.training.growth.routing import Routes, descend, plan_routes
+from plboost.training.growth.sparse import Sparse
 
 _CELLS_FOR_A_THREAD = 1 << 15
 # With a few tasks each, threads that are slower than the others delay them less.
@@ -54,11 +55,15 @@ class GrowingRows:
         #: [word, row]. Once a tree is grown its cells are finished with, and its leaves may use their memory.
         self.room = self._memory[: len(at) * cell_bytes].view(np.float64).reshape(packing.packed_words, -1)
         self._words, self._codes, self._at = self.room.view(np.int64).ravel(), codes, at
+        self._sparse = Sparse.room_for(codes)
         if self.is_sample:
             self._make_room_for_sample(0)
+        else:
+            self._sparse.find(codes, len(at))
 
         rows, threads = int(len(at) * settings.subsample), thread_count()
-        self._tasks = count_tasks(rows * (len(codes) + 2)) if settings.histograms == "numba" else 1
+        cells = 2 * rows + int(self._sparse.cells_like(len(at)) * settings.subsample)
+        self._tasks = count_tasks(cells) if settings.histograms == "numba" else 1
         self._descend_tasks = min(count_tasks(rows), self._tasks)
         parts_for = row_parts(self._tasks, rows, bundles.sizes, pairs)
         shape = int((parts_for * np.arange(pairs + 1)).max()), len(codes), HISTOGRAM_STRIDE
@@ -94,6 +99,8 @@ class GrowingRows:
         units = tuple(scales), self._layout.packing.count_bits
         own = own_starts, self._codes, self._at, self._words
         share_out(_take_span, spans, *draw, self._drawn, self._all_codes, columns, *units, *own)
+        if self.is_sample:
+            self._sparse.find(self._codes, own_starts[-1])
 
     def grow(self, grower: Grower) -> GrownTree:
         """A whole tree in one call. The grower is always the same one."""
@@ -108,7 +115,7 @@ class GrowingRows:
             self._at,
             self.histograms,
         )
-        rows = codes, bundles.sizes, n_rows, self._words.view(self._cell), at
+        rows = codes, bundles.sizes, self._sparse, n_rows, self._words.view(self._cell), at
         sums = (
             self._packed.ravel().view(self._cell),
             self._packed,

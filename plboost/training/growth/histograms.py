@@ -18,10 +18,13 @@ from plboost.runtime.native import element
 from plboost.training.growth.nodes import HISTOGRAM_STRIDE, Step
 from plboost.training.growth.packing import RUN_ROWS, Packing, flush
 from plboost.training.growth.routing import share_of_rows
+from plboost.training.growth.sparse import Sparse, first_entry_from
 from plboost.training.growth.vectors import ROWS_TOGETHER, list_flagged
 
 BLOCK_ROWS = 1 << 16  # a row's place in its block takes 16 bits
 _ROWS_LIKE_A_CODE = 3
+# The spare cells past a column's codes. Each use takes four in turn, so that no addition waits for the last.
+_TOTALS, _UNWANTED = 256, 260
 _STRIDE = np.uint64(HISTOGRAM_STRIDE)
 
 
@@ -66,6 +69,7 @@ def sum_tile(
     parts_for: Ints,
     codes: Bytes,
     sizes: Ints,
+    sparse: Sparse,
     n_rows: Ints,
     cells: Array,
     at: Array,
@@ -92,31 +96,44 @@ def sum_tile(
             used = sums[slot * size + column * HISTOGRAM_STRIDE :]
             for i in range(sizes[column]):
                 used[i] = 0
+            for i in range(_TOTALS, _UNWANTED if column == first else 0):
+                used[i] = 0
             for i in range(sizes[column] if len(wide) else 0):
                 for word in range(wide.shape[3]):
                     wide[slot, column, i, word] = 0
-    out, own_codes = sums[part * n_histograms * size + first * HISTOGRAM_STRIDE :], codes[first:end]
-    flags = all_flags[member]
+    out, flags = sums[part * n_histograms * size :], all_flags[member]
     for byte in range(256):
         flags[byte] = 0
     for node in range(counts[2] if counts[0] else 0):
         flags[node & 255] |= histogram_of[node] != 0
+    has_sparse = first < end and sparse.columns[first].dense_run < end - first
     # Parts take turns at the blocks, since the wanted rows of a sorted table lie together.
     n_blocks, unflushed = -(-n_rows[0] // (n_parts * BLOCK_ROWS)) * n_parts, 0
     for block in range(part, n_blocks, n_parts):
         row, stop = share_of_rows(n_rows[0], block, n_blocks)
-        if counts[0] == 0:
-            _sum_all_rows(own_codes, row, cells[row:stop], out)
-        else:
-            count = _list_wanted(
-                cells[row:stop], at[row:stop], histogram_of, flags, places[member], chosen[member]
-            )
-            _sum_listed(own_codes, row, places[member, :count], chosen[member], np.uint64(size), out)
+        listed, own_cells = places[member, :0], cells[row:stop]
+        if counts[0]:
+            count = _list_wanted(own_cells, at[row:stop], histogram_of, flags, places[member], chosen[member])
+            listed, own_cells = places[member, :count], chosen[member, :count]
+        if has_sparse:
+            _sum_totals(listed, own_cells, size, out[first * HISTOGRAM_STRIDE :])
+        summed = first
+        for column in range(first, end):
+            kind, into = sparse.columns[column], out[column * HISTOGRAM_STRIDE :]
+            if not kind.dense_run:
+                low = first_entry_from(row, sparse.rows, kind.first, kind.end)
+                rows = sparse.rows[low : first_entry_from(stop, sparse.rows, low, kind.end)]
+                _sum_entries(rows, sparse.codes[low:], cells, at, histogram_of, size, into)
+            elif column >= summed:
+                summed = min(column + min(kind.dense_run, 4), end)
+                _sum_dense(codes[column:summed], row, listed, own_cells, np.uint64(size), into)
         unflushed += BLOCK_ROWS
-        if len(wide) and (unflushed + BLOCK_ROWS > RUN_ROWS or block + n_parts >= n_blocks):
+        if block + n_parts >= n_blocks or (len(wide) and unflushed + BLOCK_ROWS > RUN_ROWS):
             unflushed = 0
             for slot in slots:
-                for column in range(first, end):
+                if has_sparse:
+                    _fill_common(packed[slot, first:end], sizes[first:], sparse.columns[first:])
+                for column in range(first, end if len(wide) else 0):
                     flush(packed[slot, column], sizes[column], count_bits, wide[slot, column])
 
 
@@ -143,15 +160,6 @@ def _add_cell(_typing: Any, sums: Any, index: Any, cell: Any) -> Any:
 
 
 @subkernel
-def _sum_all_rows(codes: Bytes, row: int, cells: Array, sums: Array) -> None:
-    for column in range(0, len(codes), 4):
-        out, width = sums[column * HISTOGRAM_STRIDE :], len(codes) - column
-        a, b, c, d = four_columns(codes, column, row)
-        for i in range(len(cells)):
-            _add_to_four(out, np.uint64(0), width, a[i], b[i], c[i], d[i], cells[i])
-
-
-@subkernel
 def _list_wanted(
     cells: Array, at: Array, histogram_of: Array, flags: Bytes, places: Array, chosen: Array
 ) -> int:
@@ -170,16 +178,58 @@ def _list_wanted(
 
 
 @subkernel
-def _sum_listed(codes: Bytes, row: int, places: Array, chosen: Array, size: np.uint64, sums: Array) -> None:
-    """Sweep the rows in storage order, four columns a pass."""
+def _sum_dense(codes: Bytes, row: int, places: Array, cells: Array, size: np.uint64, sums: Array) -> None:
+    """Up to four columns in one sweep of the rows. Without `places`, these are all the rows from `row` on."""
+    if len(codes) == 4:  # this copy of the loops is compiled with no tests of the width
+        _sweep(codes, np.int64(4), row, places, cells, size, sums)
+    else:
+        _sweep(codes, min(len(codes), 3), row, places, cells, size, sums)
+
+
+@subkernel
+def _sweep(
+    codes: Bytes, width: Any, row: int, places: Array, cells: Array, size: np.uint64, sums: Array
+) -> None:
     low, half = np.uint64(0xFFFF), np.uint64(16)
-    for column in range(0, len(codes), 4):
-        out, width = sums[column * HISTOGRAM_STRIDE :], len(codes) - column
-        a, b, c, d = four_columns(codes, column, row)
-        for k in range(len(places)):
-            place = np.uint64(places[k])
-            j = place & low
-            _add_to_four(out, (place >> half) * size, width, a[j], b[j], c[j], d[j], chosen[k])
+    a, b, c, d = four_columns(codes, np.int64(0), row)
+    for i in range(0 if len(places) else len(cells)):
+        _add_to_four(sums, np.uint64(0), width, a[i], b[i], c[i], d[i], cells[i])
+    for k in range(len(places)):
+        place = np.uint64(places[k])
+        j = place & low
+        _add_to_four(sums, (place >> half) * size, width, a[j], b[j], c[j], d[j], cells[k])
+
+
+@subkernel
+def _sum_totals(places: Array, cells: Array, size: int, sums: Array) -> None:
+    for k in range(len(cells)):
+        histogram = np.int64(places[k] >> 16) if len(places) else 0
+        _add_cell(sums, histogram * size + _TOTALS + (k & 3), cells[k])
+
+
+@subkernel
+def _sum_entries(
+    rows: Array, codes: Bytes, cells: Array, at: Array, histogram_of: Array, size: int, sums: Array
+) -> None:
+    for k in range(len(rows)):
+        histogram, spare = np.int64(histogram_of[at[rows[k]]]) - 1, _UNWANTED + (k & 3)
+        place = histogram * size + np.int64(codes[k])
+        _add_cell(sums, place + ((spare - place) & (histogram >> 63)), cells[rows[k]])  # with no branch
+
+
+@subkernel
+def _fill_common(cells: Ints, sizes: Ints, kinds: Array) -> None:
+    """Of each sparse column of `cells[column, code, word]`. It uses the totals up."""
+    for word in range(cells.shape[2]):
+        total = 0
+        for spare in range(_TOTALS, _UNWANTED):
+            total, cells[0, spare, word] = total + cells[0, spare, word], 0
+        for column in range(len(cells)):
+            if not kinds[column].dense_run:
+                own, rest = cells[column], total
+                for code in range(sizes[column]):
+                    rest -= own[code, word]
+                own[kinds[column].common, word] = rest
 
 
 @subkernel
@@ -194,7 +244,7 @@ def four_columns(codes: Bytes, column: int, row: int) -> tuple[Bytes, Bytes, Byt
 def _add_to_four(
     sums: Array, first: np.uint64, width: int, a: int, b: int, c: int, d: int, cell: Any
 ) -> None:
-    """Only the first `width` columns exist. The compiler lifts those tests out of the caller's loop."""
+    """Only the first `width` columns exist."""
     _add_cell(sums, first + np.uint64(a), cell)
     if width > 1:
         _add_cell(sums, first + _STRIDE + np.uint64(b), cell)
