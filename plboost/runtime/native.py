@@ -58,16 +58,19 @@ def peek(_typing: Any, words: Any, index: Any) -> Any:
     return types.int64(words, types.int64), generate
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def prepare_to_write(_typing: Any, array: Any, index: Any) -> Any:
-    """`prefetch`, of `array[index]`."""
+def _prefetching(*, to_write: bool) -> Any:
+    def typed(_typing: Any, array: Any, index: Any) -> Any:
+        def generate(context: Any, builder: Any, _signature: Any, given: Any) -> None:
+            place = builder.gep(context.make_array(array)(context, builder, given[0]).data, [given[1]])
+            prefetch(builder, place, to_write=to_write)
 
-    def generate(context: Any, builder: Any, _signature: Any, given: Any) -> None:
-        place = builder.gep(context.make_array(array)(context, builder, given[0]).data, [given[1]])
-        prefetch(builder, place, to_write=True)
+        return types.void(array, types.int64), generate
 
-    return types.void(array, types.int64), generate
+    return intrinsic(typed)
 
+
+#: `prefetch`, of `array[index]`.
+prepare_to_read, prepare_to_write = _prefetching(to_write=False), _prefetching(to_write=True)
 
 # The interpreter's own locks are the same on every platform, and need no GIL.
 new_lock = types.ExternalFunction("PyThread_allocate_lock", types.intp())

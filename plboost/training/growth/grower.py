@@ -23,7 +23,7 @@ _STEP_BYTES = 32 << 20  # of new histograms in one sweep of the rows
 _MAX_PAIRS = 1024
 # A small table is quick to sweep, so it takes a few histograms at a time, which then stay in the cache.
 _FEWEST_PAIRS, _ROWS_FOR_A_PAIR = 4, 512
-MOST_TASKS_A_THREAD = 4
+MOST_TASKS_A_THREAD = 2
 
 
 def plan_layout(settings: Settings, rows: int, n_bins: Ints, *, has_hessian: bool) -> Layout:

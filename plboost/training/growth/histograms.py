@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from plboost.runtime.arrays import Array, Bytes, Ints
 from plboost.runtime.kernels import subkernel, task_kernel
-from plboost.runtime.native import element
+from plboost.runtime.native import element, prepare_to_read
 from plboost.training.growth.nodes import HISTOGRAM_STRIDE, Step
 from plboost.training.growth.packing import RUN_ROWS, Packing, flush
 from plboost.training.growth.routing import share_of_rows
@@ -22,7 +22,7 @@ from plboost.training.growth.sparse import Sparse, first_entry_from
 from plboost.training.growth.vectors import ROWS_TOGETHER, list_flagged
 
 BLOCK_ROWS = 1 << 16  # a row's place in its block takes 16 bits
-_ROWS_LIKE_A_CODE = 3
+_ROWS_LIKE_A_CODE, _ROWS_AHEAD = 3, 512
 # The spare cells past a column's codes. Each use takes four in turn, so that no addition waits for the last.
 _TOTALS, _UNWANTED = 256, 260
 _STRIDE = np.uint64(HISTOGRAM_STRIDE)
@@ -171,6 +171,7 @@ def _list_wanted(
     for k in range(n_flagged + len(at) - whole):
         # Always write, and advance only if the row is wanted: a branch here would be mispredicted.
         i = places[k]
+        prepare_to_read(cells, i + _ROWS_AHEAD)
         histogram = histogram_of[at[i]]
         places[count], chosen[count] = i + ((histogram - 1) << 16), cells[i]
         count += np.uint64(histogram != 0)
