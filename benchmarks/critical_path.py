@@ -89,7 +89,11 @@ class Trace:
         """The kernel's own loop, as Python. Its time between tasks is Python's, and is left out."""
         self.catch_up()
         names = dict(
-            zip(calls, ["routing", "histograms", "split scan", "frontier", "sum and scan"], strict=False)
+            zip(
+                calls,
+                ["routing", "routing", "histograms", "split scan", "frontier", "sum and scan"],
+                strict=False,
+            )
         )
         with patch.object(grower, "share", lambda *given: self.share(names[given[1]], *given)):
             grow.py_func(board, states.view(np.recarray), parts_for, *calls)

@@ -73,7 +73,11 @@ def _search_few(edges: Array, first_bin: int, values: Array, out: Bytes) -> None
         a, b, c = (e, f, g) if four else (a, b, c)
         two = b < value
         one = (c if two else a) < value
-        out[i] = (first_bin if value == value else 0) + 8 * eight + 4 * four + 2 * two + one
+        found = np.float32(first_bin if value == value else 0)  # Numba would add integers in 64 bits
+        found = found + np.float32(8) if eight else found
+        found = found + np.float32(4) if four else found
+        found = found + np.float32(2) if two else found
+        out[i] = np.int32(found + np.float32(1) if one else found)
 
 
 def bin_search(edges: Array, first_bin: int) -> Callable[[Array, Bytes], None]:

@@ -34,9 +34,9 @@ def even_ranges(length: int, parts: int) -> list[tuple[int, int]]:
     return list(pairwise(length * part // parts for part in range(parts + 1)))
 
 
-def in_parallel(work: Callable[[int], _Result], parts: int) -> list[_Result]:
+def in_parallel(work: Callable[[int], _Result], parts: int, most_threads: int | None = None) -> list[_Result]:
     """`work(0) ... work(parts - 1)`, shared between the pool and the calling thread."""
-    if min(parts, thread_count()) <= 1:
+    if (threads := min(parts, most_threads or parts, thread_count())) <= 1:
         return [work(part) for part in range(parts)]
     unclaimed, done = iter(range(parts)), {}
 
@@ -47,7 +47,7 @@ def in_parallel(work: Callable[[int], _Result], parts: int) -> list[_Result]:
         finally:
             deque(unclaimed, 0)  # after a failure nobody begins another
 
-    futures = [_pool().submit(claim) for _ in range(min(parts, thread_count()) - 1)]
+    futures = [_pool().submit(claim) for _ in range(threads - 1)]
     try:
         claim()
     finally:

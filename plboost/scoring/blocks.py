@@ -61,13 +61,19 @@ class BlockScorer:
         )
         self._arguments = program, scratch
 
-    def __call__(self, bins: Bytes, raw: Floats, first_row: int, rows: int) -> None:
-        _add_trees(bins, raw, first_row, rows, *self._arguments)
+    def __call__(self, bins: Bytes, first_binned: int, raw: Floats, first_row: int, rows: int) -> None:
+        _add_trees(bins, first_binned, raw, first_row, rows, *self._arguments)
 
 
 @kernel
 def _add_trees(
-    bins: Bytes, raw: Floats, first_row: int, n_rows: int, program: Program, scratch: _Scratch
+    bins: Bytes,
+    first_binned: int,
+    raw: Floats,
+    first_row: int,
+    n_rows: int,
+    program: Program,
+    scratch: _Scratch,
 ) -> None:
     """Trees are always added in order, so a prediction does not depend on the rows around it."""
     trees = program.trees
@@ -78,10 +84,11 @@ def _add_trees(
             if tree.bits and rows >= _MASKS_PAY_FROM_ROWS:
                 if tree.chunk != chunk:
                     chunk = tree.chunk
-                    _fill_masks(bins, start, rows, program.tests, chunk, scratch)
+                    _fill_masks(bins, first_binned + start, rows, program.tests, chunk, scratch)
                 _route(program.steps[tree.first_step : tree.end_step], tree.bits, scratch, leaves)
             else:
-                _walk(bins, start, program.nodes[tree.root :], program.sets, tree.depth, leaves[:rows])
+                nodes = program.nodes[tree.root :]
+                _walk(bins, first_binned + start, nodes, program.sets, tree.depth, leaves[:rows])
             if index % TREES_ADDED_TOGETHER == TREES_ADDED_TOGETHER - 1:
                 _add_group(program, index + 1 - TREES_ADDED_TOGETHER, scratch, raw, first_row + start, rows)
 

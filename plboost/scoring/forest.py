@@ -3,6 +3,7 @@
 import math
 import threading
 from functools import cached_property
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,7 +20,9 @@ from plboost.trees.booster import Booster
 if TYPE_CHECKING:
     from plboost.scoring.blocks import BlockScorer
 
-_SPAN_ROWS, _SPAN_BYTES = 1 << 17, 1 << 25  # binned at a time by one thread
+# Binned at a time: rows for each thread, and bytes in all. Past 32 MB, glibc maps fresh pages for every call.
+_SPAN_ROWS, _SPAN_BYTES = 1 << 17, 30 << 20
+_WRITES_FOR_A_THREAD = 4
 _STEPS_FOR_A_THREAD, _ROWS_FOR_A_THREAD = 1 << 20, 512  # a step bins a value or adds a leaf
 
 
@@ -42,26 +45,42 @@ class Forest:
 
     def added_to(self, before: Floats, frame: pl.DataFrame) -> Floats:
         """[output, row]. `before` has the same shape, or one column for all rows."""
-        write, height = self.binner.writer(frame), frame.height
+        (numbers, texts), height = self.binner.writers(frame), frame.height
         raw = np.empty((len(before), height))
         before = np.broadcast_to(before, raw.shape)
         steps = height * (self._n_lanes + self._leaves_added)
         threads = max(1, min(thread_count(), steps // _STEPS_FOR_A_THREAD, height // _ROWS_FOR_A_THREAD))
-        most = min(_SPAN_ROWS, max(_SPAN_BYTES // max(self._n_lanes, 1), 1024))
-        count = threads * math.ceil(height / threads / most)
-        unclaimed, longest = iter(even_ranges(height, count)), math.ceil(height / count)
+        most = max(
+            min(threads * _SPAN_ROWS, _SPAN_BYTES // max(self._n_lanes, 1)), threads * _ROWS_FOR_A_THREAD
+        )
+        spans = even_ranges(height, math.ceil(height / most))
+        longest = math.ceil(height / len(spans))
+        bins = np.empty((self._n_lanes, longest + 64), np.uint8)
+        scorers = [self._block_scorer(longest) for _ in range(threads)]
+        # Each call holds the GIL for a moment, so a wide table is shared out by lanes and not by rows.
+        parts = min(threads, math.ceil(_WRITES_FOR_A_THREAD * threads / max(len(numbers), 1)))
 
-        def score(_thread: int) -> None:
-            bins, add_trees = np.empty((self._n_lanes, longest + 64), np.uint8), self._block_scorer(longest)
-            for start, end in unclaimed:
-                raw[:, start:end] = before[:, start:end]
-                write(start, bins[:, : end - start])
-                add_trees(bins, raw, start, end - start)
+        def score(start: int, end: int) -> None:
+            shares = even_ranges(end - start, threads)
+            writes = [*product(texts, shares), *product(numbers, even_ranges(end - start, parts))]
 
-        in_parallel(score, threads)
+            def write(index: int) -> None:
+                writer, (first, stop) = writes[index]
+                writer(start + first, bins[:, first:stop])
+
+            def add_trees(share: int) -> None:
+                first, stop = shares[share]
+                raw[:, start + first : start + stop] = before[:, start + first : start + stop]
+                scorers[share](bins, first, raw, start + first, stop - first)
+
+            in_parallel(write, len(writes), threads)
+            in_parallel(add_trees, threads)
+
+        for span in spans:
+            score(*span)
         return raw
 
     def add_few(self, bins: Bytes, raw: Floats) -> None:
         if not hasattr(self._of_thread, "scorer"):
             self._of_thread.scorer = self._block_scorer(FEW_ROWS)
-        self._of_thread.scorer(bins, raw, 0, raw.shape[1])
+        self._of_thread.scorer(bins, 0, raw, 0, raw.shape[1])

@@ -5,7 +5,7 @@ A text column is looked up once, in all the names that its lanes and pairs know.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,9 @@ from plboost.scoring.selecting import select
 from plboost.trees.booster import Booster
 
 _MOST_PAIR_CELLS = 1 << 24  # a larger pair is looked up by its text
+
+#: Fills its lanes of `out[lane, row]` from a first row on. It does not call Polars.
+LaneWriter = Callable[[int, Bytes], None]
 
 
 class _Vocabulary:
@@ -115,27 +118,25 @@ class LaneBinner:
         table[cells] = positions
         return _Pair((sources[0], sources[1]), (parts[0], parts[1]), table)
 
-    def writer(self, frame: pl.DataFrame) -> Callable[[int, Bytes], None]:
-        """A function that fills `out[lane, row]` from a first row on. It does not call Polars."""
+    def writers(self, frame: pl.DataFrame) -> tuple[list[LaneWriter], list[LaneWriter]]:
+        """One for each ordered lane; and one for all the others, if there are any."""
         values = {
             index: self.inputs[index].conform(frame.get_column(self.inputs[index].name))
             for index in self.reads
         }
-        writers = [(row, bins.binner(values[index])) for row, index, bins in self.ordered]
+        writers = [partial(_write_lane, row, bins.binner(values[index])) for row, index, bins in self.ordered]
         numbers = [index for index in self._texts if self.inputs[index].is_numeric]
         digits = [text_in_pair(self.inputs[index], pl.nth(at)) for at, index in enumerate(numbers)]
         values.update(zip(numbers, select([values[index] for index in numbers], digits), strict=True))
         looked_up = {index: self.vocabularies[index].look_up(values[index]) for index in self._texts}
 
         def write(start: int, out: Bytes) -> None:
-            for row, write_lane in writers:
-                write_lane(start, out[row])
             positions = {index: np.empty(out.shape[1], np.int64) for index in looked_up}
             for index, write_positions in looked_up.items():
                 write_positions(start, positions[index])
             self._write_texts(positions, out)
 
-        return write
+        return [*writers], [write] if self.tables else []
 
     def _write_texts(self, positions: dict[int, Array], out: Bytes) -> None:
         for index, ((left, right), (of_left, of_right), position_of_cell) in self._pairs.items():
@@ -146,6 +147,10 @@ class LaneBinner:
             at = positions[index].astype(np.intp, copy=False)
             for row, table in tables:
                 table.take(at, out=out[row], mode="clip")  # any other mode copies
+
+
+def _write_lane(lane: int, write: Binner, start: int, out: Bytes) -> None:
+    write(start, out[lane])
 
 
 def _halves(positions: dict[str, int]) -> Iterator[_Way]:
