@@ -4,7 +4,8 @@
 
 The fit runs on one thread, cut into the tasks that it would have on that many cores. Each task is timed, and each
 group of tasks is charged the time until its last one would end. A Polars query of a round is taken as a task for
-each chunk or leaf. Of a task on the Python pool, only its kernels and sorts run beside others.
+each chunk or leaf, on one core fewer: Polars wakes its threads while the caller still holds a core, so two of
+them usually share one. Of a task on the Python pool, only its kernels and sorts run beside others.
 All else counts as serial: time under the GIL, and Polars' reading and surveying too.
 The model ignores memory bandwidth, and caches that cores share.
 """
@@ -37,8 +38,8 @@ FITS = {
 }
 # Seconds. A thread idle for SPIN sleeps, and then takes WAKE to start; each that starts wakes two more.
 SPIN, WAKE = 50e-6, 30e-6
-# What a second thread does not shorten of a Polars query on a million rows: 0.4 to 1.1 ms were measured.
-SERIAL_IN_A_QUERY = 0.6e-3
+# What a second thread that has its own core does not shorten of a Polars query on a million rows, as measured.
+SERIAL_IN_A_QUERY = {"expressions": 0.3e-3, "group-bys": 0.5e-3}
 
 
 @kernel
@@ -60,10 +61,10 @@ class Trace:
         self.now, self._seen = self.now + seconds, perf_counter()
         self.spent[name] += seconds
 
-    def schedule(self, name, durations, *, asleep=False):
+    def schedule(self, name, durations, *, asleep=False, unused=0):
         """Each task goes to the first thread that is free."""
         free = [(self.now, 0)]
-        for member, since in list(enumerate(self._idle_since))[1:]:
+        for member, since in list(enumerate(self._idle_since))[1 + unused :]:
             wakings = ((member + 1).bit_length() - 1) * (asleep or self.now - since > SPIN)
             heapq.heappush(free, (self.now + WAKE * wakings, member))
         end = self.now
@@ -105,7 +106,7 @@ class Trace:
         self._without_gil += perf_counter() - started
         return result
 
-    def pool(self, work, parts):
+    def pool(self, work, parts, _most_threads=None):
         self.catch_up()
         results, durations = [], []
         for part in range(parts):
@@ -120,8 +121,9 @@ class Trace:
         self.catch_up()
         result = method(rows, *arguments)
         seconds, parts = perf_counter() - self._seen, np.asarray(shares(rows))
-        self._advance("serial", serial := min(SERIAL_IN_A_QUERY, seconds))
-        self.schedule(name, ((seconds - serial) * parts[parts > 0] / parts.sum()).tolist(), asleep=True)
+        self._advance("serial", serial := min(SERIAL_IN_A_QUERY[name], seconds))
+        durations = (seconds - serial) * parts[parts > 0] / parts.sum()
+        self.schedule(name, durations.tolist(), asleep=True, unused=1)
         return result
 
 

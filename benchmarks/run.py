@@ -41,6 +41,11 @@ if __name__ == "__main__":
     if arguments.chart:
         draw(found, arguments.chart)
     if speed.wanted("cores", arguments):
-        print("", *cores.table(list(cores.WORK), cores.doubling()), sep="\n", flush=True)
+        print(
+            "",
+            *cores.table(list(cores.WORK), [*cores.doubling(), 8 * pl.thread_pool_size()]),
+            sep="\n",
+            flush=True,
+        )
     if speed.wanted("critical_path", arguments):
         print("", *critical_path.table(list(critical_path.FITS), 16), sep="\n")

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from accuracy import read, split
 from peers import PEERS, Problem, plboost, timed
-from tables import SHAPE, UNSAMPLED, for_loss, four_columns
+from tables import SHAPE, UNSAMPLED, drawn, for_loss, four_columns, mostly_zero, one_hot
 
 MILLION = 1_000_000
 HEADER = "| Work | plboost | Peer | Ratio | Notes |\n|---|---|---|---|---|"
@@ -40,8 +41,17 @@ def made(rows, features, seed, *, loss="squared_error", depth=6, strings=0, weig
     )
 
 
-def narrow(rows, seed):
-    return Problem(four_columns(rows, seed), four_columns(100_000, seed + 1), shape=SHAPE)
+def of_table(table, rows, seed, loss="squared_error"):
+    return Problem(table(rows, seed=seed), table(100_000, seed=seed + 1), loss=loss, shape=SHAPE, delta=3.0)
+
+
+def new_shapes(seed):
+    """Each seed gives other sizes and other kinds of column."""
+    random = np.random.default_rng(seed)
+    for design, loss in enumerate(["squared_error", "absolute_error", "huber"], 3 * seed):
+        rows, features = int(random.integers(3, 13)) * 100_000, int(random.integers(8, 41))
+        table = partial(drawn, features=features, design=design)
+        yield f"a drawn {rows // 1000}k x {features}, {loss}", partial(of_table, table, rows, seed, loss)
 
 
 def real(folder, name, seed, loss):
@@ -63,8 +73,10 @@ def fit_cases(seed, folder):
         "1M x 20, 7 classes": partial(big, loss="softmax"),
         "80k x 300": partial(made, 80_000, 300, seed),
         "500k x 30, depth 10": partial(made, 500_000, 30, seed, depth=10),
-        "1.5M x 4, two of text": partial(narrow, 1_500_000, seed),
-    }
+        "1.5M x 4, two of text": partial(of_table, four_columns, 1_500_000, seed),
+        "400k x 134, one-hot": partial(of_table, one_hot, 400_000, seed),
+        "500k x 100, mostly 0": partial(of_table, mostly_zero, 500_000, seed),
+    } | dict(new_shapes(seed))
     cases |= {f"{rows:,} x 20": partial(made, rows, 20, seed) for rows in (20_000, 5000, 1000)}
     cases["10,000 x 20, five of text"] = partial(made, 10_000, 20, seed, strings=5)
     if folder:

@@ -65,6 +65,47 @@ def four_columns(rows, seed):
     )
 
 
+def one_hot(rows, seed):
+    """Ten numbers, and six categories as 124 columns of 0 and 1."""
+    rng, table = np.random.default_rng(seed), synthetic(rows, 10, seed)
+    for count in (4, 8, 12, 20, 30, 50):
+        codes = (rng.random(rows) ** 2 * count).astype(np.int64)
+        flags = {f"{count}_{code}": (codes == code).astype(np.uint8) for code in range(count)}
+        table = table.with_columns(
+            **flags, y=table["y"] + np.random.default_rng(count).normal(size=count)[codes]
+        )
+    return table
+
+
+def mostly_zero(rows, seed):
+    """A hundred amounts, each of which one row in thirty has."""
+    rng = np.random.default_rng(seed)
+    amounts = (rng.lognormal(size=(rows, 100)) * (rng.random((rows, 100)) < 1 / 30)).astype(np.float32)
+    y = np.log1p(amounts) @ np.random.default_rng(0).normal(size=100) + rng.normal(size=rows) / 2
+    return pl.DataFrame(amounts).with_columns(y=y)
+
+
+def drawn(rows, features, design, seed):
+    """A table that nothing was tuned to: `design` draws each column's kind and its part in the target."""
+    rng, plan, columns, y = np.random.default_rng(seed), np.random.default_rng(design), {}, 0.0
+    kinds = [
+        lambda z: z,
+        lambda z: z.astype(np.float32),
+        lambda z: np.exp(2 * z).round(2),
+        lambda z: rng.poisson(np.exp(1 + z)),
+        lambda z: z > 1,
+        lambda z: pl.Series(np.where(rng.random(rows) < 0.2, np.nan, z), nan_to_null=True),
+        lambda z: pl.Series(np.abs(z * 8).astype(np.int64)).cast(pl.String),
+    ]
+    before = common = rng.normal(size=rows)
+    for index in range(features):
+        z = 0.4 * common + rng.normal(size=rows)
+        columns[f"x{index}"] = kinds[plan.integers(len(kinds))](z)
+        own, shared, bend = plan.normal(size=3)
+        y, before = y + (own * np.tanh(z + bend) + shared * z * (before > bend) / 2) * 4 / (index + 4), z
+    return pl.DataFrame(columns | {"y": y + rng.standard_t(3, rows)})
+
+
 SHAPE = {"trees": 100, "depth": 6, "rate": 0.1, "leaf_rows": 20}
 #: plboost samples rows and features by default. These options make it do the work that LightGBM does.
 UNSAMPLED = {"subsample": 1.0, "max_features": 1.0, "l2_regularization": 0.0}

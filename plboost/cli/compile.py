@@ -79,6 +79,9 @@ def _fit_and_use(rows: pl.DataFrame) -> None:
             model.score(rows, Path(folder, "scores.parquet"), mode="overwrite", progress=False)
     few_values = rows.with_columns(pl.col("wide", "narrow").round(1), pl.col("whole") % 5)
     fit(few_values, **_SMALL)
+    seldom = {f"seldom {at}": pl.col("wide") * (pl.col("whole") % 50 == at) for at in range(12)}
+    for subsample in 0.5, 1.0:
+        fit(rows.select("y", **seldom), "y", n_estimators=2, subsample=subsample, progress=False)
     fit(rows, **_SMALL, monotone={"wide": 1})
     narrow: dict[str, Any] = _SMALL | {"features": ["wide"]}
     fit(pl.concat([rows] * _COPIES_FOR_WIDE_SUMS), **narrow, subsample=1.0)

@@ -45,8 +45,9 @@ class NumberCensus:
         cuts = [0, *(np.flatnonzero(np.diff(files)) + 1).tolist(), len(batch)]
         for mark in self._marks:
             numbers = self._by_column(read[mark])
-            is_float = text.str.contains(f"[{'.,'[mark]}a-zA-Z]") | (read[mark].abs() >= 2.0**63)
-            self._fractional[mark] |= self._by_column(read[mark].is_not_null() & is_float).any(axis=1)
+            if not self._fractional[mark].all():
+                is_float = text.str.contains(f"[{'.,'[mark]}a-zA-Z]") | (read[mark].abs() >= 2.0**63)
+                self._fractional[mark] |= self._by_column(read[mark].is_not_null() & is_float).any(axis=1)
             for start, stop in pairwise(cuts):
                 sums = self._sums[mark].setdefault(int(files[start]), Sums(self._rows + start))
                 sums.add(numbers[:, start:stop], batch.slice(start, stop - start))

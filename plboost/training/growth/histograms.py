@@ -234,7 +234,7 @@ def _fill_common(cells: Ints, sizes: Ints, kinds: Array) -> None:
 
 
 @subkernel
-def four_columns(codes: Bytes, column: int, row: int) -> tuple[Bytes, Bytes, Bytes, Bytes]:
+def four_columns(codes: Bytes, column: Any, row: int) -> tuple[Bytes, Bytes, Bytes, Bytes]:
     """Past the last column, the last again."""
     last = len(codes) - 1
     second, third, fourth = min(column + 1, last), min(column + 2, last), min(column + 3, last)
