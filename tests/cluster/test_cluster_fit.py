@@ -70,6 +70,21 @@ def test_options(client, files, options):
     assert_fits_alike(client, files, **options)
 
 
+@pytest.mark.parametrize("options", [{"subsample": 1.0}, {"subsample": 0.5, "weight": "w"}], ids=str)
+def test_workers_bundle_flags_and_skip_zeros_each_in_their_own_way(client, tmp_path, options):
+    random, rows = np.random.default_rng(0), 16_000
+    kind, amounts = (
+        random.integers(30, size=rows),
+        random.random((rows, 9)) * (random.random((rows, 9)) < 0.05),
+    )
+    y = kind % 4 + amounts.sum(axis=1) * 9 + random.normal(size=rows)
+    frame = pl.DataFrame(amounts).with_columns(kind=kind, y=y, w=random.random(rows) + 1)
+    frame = frame.sort("kind").to_dummies("kind")
+    data = write_uneven(frame, tmp_path / "flags")
+    found, expected = (pb.fit(data, "y", **SMALL | options, **where) for where in ({"client": client}, {}))
+    assert_same_model(found, expected, frame)
+
+
 @pytest.mark.parametrize("validation", [0.3, policies(500)], ids=["share", "table"])
 def test_early_stopping(client, files, validation):
     options = {"n_estimators": 50, "learning_rate": 1.0, "early_stopping_rounds": 2}

@@ -82,8 +82,12 @@ class Growth:
         spans = [
             [each[a:b].copy() for a, b in pairwise(starts)] for each in [gradient, hessian][: 1 + has_hessian]
         ]
-        self.rows.begin_tree(0, self.scales, Spanned.of(spans, starts).addresses)
-        self.grower.begin(0, self.scales, sums)
+        self._columns, self._sums = Spanned.of(spans, starts), sums
+        self.begin()
+
+    def begin(self):
+        self.rows.begin_tree(0, self.scales, self._columns.addresses)
+        self.grower.begin(0, self.scales, self._sums)
 
     def tree(self):
         return self.rows.grow(self.grower)

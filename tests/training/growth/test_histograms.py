@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from many_threads import threads
-from one_tree import Growth, random_rows, rows_of_nodes
+from one_tree import Growth, random_rows, rows_of_nodes, splits_of
 from textbook import seeds
 
 from plboost.runtime.hashing import KEY_RANGE
@@ -79,3 +79,13 @@ def test_tall_tables_are_cut_by_rows_and_wide_ones_by_features():
     assert row_parts(16, 10**7, np.full(20, 256), 16)[[1, 16]].tolist() == [16, 16]
     assert row_parts(16, 10**4, np.full(500, 256), 16)[[1, 16]].tolist() == [1, 1]
     assert row_parts(16, 10, np.full(4, 256), 1)[1] == 4
+
+
+def test_a_sample_may_outgrow_its_room():
+    """As when it is drawn by queries, and a large one comes up."""
+    bins, gradient, _ = random_rows(3, 4000, n_bins := [256, 9])
+    growth = Growth(bins, n_bins, gradient, subsample=0.05)
+    growth.tree()
+    growth.keys[:] = 0  # which is always drawn
+    growth.begin()
+    assert splits_of(growth.tree()) == splits_of(Growth(bins, n_bins, gradient).tree())
