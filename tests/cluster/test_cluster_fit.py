@@ -81,8 +81,8 @@ def test_workers_bundle_flags_and_skip_zeros_each_in_their_own_way(client, tmp_p
     frame = pl.DataFrame(amounts).with_columns(kind=kind, y=y, w=random.random(rows) + 1)
     frame = frame.sort("kind").to_dummies("kind")
     data = write_uneven(frame, tmp_path / "flags")
-    found, expected = (pb.fit(data, "y", **SMALL | options, **where) for where in ({"client": client}, {}))
-    assert_same_model(found, expected, frame)
+    options = SMALL | {"features": None} | options
+    assert_same_model(pb.fit(data, "y", client=client, **options), pb.fit(data, "y", **options), frame)
 
 
 @pytest.mark.parametrize("validation", [0.3, policies(500)], ids=["share", "table"])
