@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    storage = storage_options_from(args)
-    check_model_output(args.output, args.data)
-    model = load(args.model, storage_options=storage).calibrate(source_from(args, args.data))
+    storage, data = storage_options_from(args), source_from(args, args.data)
+    check_model_output(args.output, data.pinned.places())
+    model = load(args.model, storage_options=storage).calibrate(data)
     model.save(args.output, storage_options=storage)

@@ -4,16 +4,18 @@ import argparse
 import json
 from typing import Any
 
+from plboost.cli.source_flags import add_storage_flag, storage_options_from
 from plboost.model import Model, load
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a model file")
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
+    add_storage_flag(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    model = load(args.model)
+    model = load(args.model, storage_options=storage_options_from(args))
     if args.json:
         print(json.dumps(_as_json(model)))
         return

@@ -5,6 +5,7 @@ import sys
 from typing import get_args
 
 from plboost.cli.model_output import check_model_output
+from plboost.cli.source_flags import add_storage_flag, storage_options_from
 from plboost.convert.sql import DIALECTS
 from plboost.errors import PlboostError
 from plboost.io.storage.files import write_bytes
@@ -22,14 +23,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="prediction",
         help="what the export gives for each row",
     )
+    add_storage_flag(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     if args.output is not None:
-        check_model_output(args.output, [args.model])
+        check_model_output(args.output, [args.model], "the model")
     elif args.to == "onnx" and sys.stdout.isatty():
         raise PlboostError("ONNX is not text. Name a file with -o.")
-    model = load(args.model)
+    storage = storage_options_from(args)
+    model = load(args.model, storage_options=storage)
     if args.to == "onnx":
         from plboost.convert.onnx_model import to_onnx
 
@@ -39,4 +42,4 @@ def run(args: argparse.Namespace) -> None:
     if args.output is None:
         sys.stdout.buffer.write(content)  # as bytes, since a category must not change with the locale
     else:
-        write_bytes(args.output, content, None)
+        write_bytes(args.output, content, storage)

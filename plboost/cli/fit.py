@@ -10,6 +10,7 @@ from plboost.cli.scheduler import add_scheduler_flag, client_from
 from plboost.cli.source_flags import add_source_flags, source_from, storage_options_from
 from plboost.errors import PlboostError
 from plboost.fitting import fit
+from plboost.io.sources import Source
 from plboost.losses.base import Loss
 from plboost.losses.catalogue import LOSSES, resolve_loss
 from plboost.model import load
@@ -48,6 +49,14 @@ _FLAGS: dict[str, dict[str, Any]] = (
     | {name: {"action": argparse.BooleanOptionalAction} for name in _SWITCHES}
     | _OTHERS
 )
+# The others are explained as in `fit`, which for these tells of values that only Python can give.
+_MEANINGS: dict[str, Any] = {
+    "n_estimators": "How many trees; with --validation, the most.",
+    "derived": "Whether to look for derived features, such as a date's weekday. By default it does.",
+    "members": "Whether it may average unlike models. By default it may.",
+    "trend": "Whether it may fit a trend over --time. By default it may.",
+    "calibration": "Whether its own holdout moves quantiles to their true levels. By default it does.",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -67,7 +76,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options = parser.add_argument_group(
         "options", "What is not given is chosen from the data; `describe` shows it."
     )
-    meanings = dict(re.findall(r"^ +(\w+): (.+)$", fit.__doc__ or "", re.MULTILINE))
+    meanings = dict(re.findall(r"^ +(\w+): (.+)$", fit.__doc__ or "", re.MULTILINE)) | _MEANINGS
     for name in filter(_FLAGS.__contains__, inspect.signature(fit).parameters):
         meaning = meanings.get(name, "").replace("λ", "lambda").replace(" or an expression", "")
         options.add_argument(f"--{name.replace('_', '-')}", **{"help": meaning} | _FLAGS[name])
@@ -77,7 +86,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     storage = storage_options_from(args)
-    check_model_output(args.output, [*args.data, args.validation])
     options = {name: value for name in _FLAGS if (value := getattr(args, name)) is not None}
     if args.init is not None:
         options["init"] = _number_or(args.init, lambda path: load(path, storage_options=storage))
@@ -87,9 +95,11 @@ def run(args: argparse.Namespace) -> None:
         options["validation"] = _number_or(args.validation, lambda path: source_from(unversioned, path))
     if args.monotone is not None:
         options["monotone"] = dict(map(_direction, args.monotone))
-    loss = _loss(args)
+    loss, data = _loss(args), source_from(args, args.data)
+    for table in data, options.get("validation"):
+        if isinstance(table, Source):
+            check_model_output(args.output, table.pinned.places())
     with client_from(args) as client:
-        data = source_from(args, args.data)
         model = fit(data, args.target, loss=loss, storage_options=storage, client=client, **options)
     model.save(args.output, storage_options=storage)
     print(model)

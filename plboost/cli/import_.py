@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     storage = storage_options_from(args)
-    check_model_output(args.output, [args.file])
+    check_model_output(args.output, [args.file], "the imported file")
     is_xgboost = read_bytes(args.file, storage).lstrip().startswith(b"{")
     if args.missing is not None and not is_xgboost:
         raise PlboostError("--missing is for XGBoost. A LightGBM file says itself what is missing.")

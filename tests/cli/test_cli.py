@@ -71,6 +71,9 @@ def test_fit_continue_calibrate_evaluate_describe_and_score(capsys):
         ([*FIT, "--where", "nope > 1"], "nope"),
         ([*FIT, "-o", "t.parquet"], "the data itself"),
         (["describe", "absent.json"], "absent.json"),
+        (["describe", "m.json", "--storage-option", "region"], "KEY=VALUE"),
+        (["export", "m.json", "--to", "duckdb", "--storage-option", "region"], "KEY=VALUE"),
+        (["export", "m.json", "--to", "duckdb", "-o", "m.json"], "the model itself"),
         (["describe", "t.parquet"], "not a whole plboost model"),
     ],
 )
@@ -79,6 +82,19 @@ def test_an_error_is_one_line(arguments, message, capsys):
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert os.listdir() == ["t.parquet"]
+
+
+@pytest.mark.parametrize("data", ["rows", "rows/*.parquet", "rows/a.parquet"])
+@pytest.mark.parametrize(
+    "command", ["fit {} --target y", "fit t.parquet --target y --validation {}", "calibrate m.json {}"]
+)
+def test_a_model_never_replaces_a_file_of_the_data(command, data, capsys):
+    pb.fit(TABLE, "y", loss=pb.Quantile(0.5), n_estimators=1).save("m.json")
+    os.mkdir("rows")
+    TABLE.write_parquet("rows/a.parquet")
+    assert main([*command.format(data).split(), "-o", "rows/a.parquet"]) == 1
+    assert "the data itself" in capsys.readouterr().err
+    assert pl.read_parquet("rows/a.parquet").equals(TABLE)
 
 
 def test_progress_is_silent_in_a_pipe_unless_asked_for():
