@@ -58,7 +58,9 @@ def present(**optional: Any) -> dict[str, Any]:
 
 
 def typed(value: Any, kind: type[_Value], what: str) -> _Value:
-    require(type(value) is kind, f"{what} must be of type {kind.__name__}")
+    # A pickle keeps the type that a name was given in, such as NumPy's own str.
+    suits = isinstance(value, str) if kind is str else type(value) is kind
+    require(suits, f"{what} must be of type {kind.__name__}")
     if kind is str:
         value.encode()  # JSON can spell a lone surrogate, which Polars cannot hold
     return value  # type: ignore[no-any-return]
@@ -82,6 +84,7 @@ def numbers(values: Any, what: str, *, whole: bool, length: int | None = None) -
 
 
 def texts(values: Any, what: str) -> tuple[str, ...]:
-    require(set(map(type, typed(values, list, what))) <= {str}, f"{what} must be texts")
+    kinds = set(map(type, typed(values, list, what)))
+    require(all(issubclass(kind, str) for kind in kinds), f"{what} must be texts")
     "".join(values).encode()
     return tuple(values)

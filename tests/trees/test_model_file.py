@@ -40,6 +40,14 @@ def test_a_reloaded_model_is_the_same(loss, tmp_path):
     assert (copy.loss, copy.options, repr(copy)) == (loss, model.options, repr(model))
 
 
+def test_a_model_whose_names_came_from_numpy_can_be_unpickled():
+    y, a, b, c = np.array(["y", "a", "b", "c"])
+    model = pb.fit(TABLE, y, features=np.array([a, b, c]), time=b, derived=[["ratio", a, b]], n_estimators=3)
+    copy = pickle.loads(pickle.dumps(model))
+    assert (copy.target, copy.features, copy.fingerprint) == ("y", ["a", "b", "c"], model.fingerprint)
+    assert copy.predict(TABLE).equals(model.predict(TABLE))
+
+
 def released_pickles():
     return pickle.loads((RELEASED / "version1.pickle").read_bytes())
 
