@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
+from inspect import signature
 from typing import Any, cast
 
 from plboost.errors import PlboostError, suggest
@@ -44,8 +45,12 @@ def resolve_loss(loss: object) -> Loss:
         raise PlboostError(
             f"The model was trained with your own loss, {loss.get('class')}. Pass it again as `loss`."
         )
-    if isinstance(loss, Mapping) and loss.get("name") in LOSSES:  # as `Model.options` has it
-        return cast(Loss, rebuild_loss(loss))
+    if isinstance(loss, Mapping) and loss.get("name") in list(LOSSES):  # as `Model.options` has it
+        try:
+            return cast(Loss, rebuild_loss(loss))
+        except TypeError:
+            takes = ", ".join(signature(LOSSES[loss["name"]]).parameters) or "no parameters"
+            raise PlboostError(f"The `loss` {loss['name']!r} takes {takes}, not {dict(loss)!r}.") from None
     if not isinstance(loss, str):
         raise PlboostError(
             f"`loss` must be a name or an instance of pb.Loss, such as pb.Huber(), not {loss!r}."

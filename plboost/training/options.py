@@ -98,11 +98,13 @@ def _directions(name: str, monotone: Any) -> dict[str, int]:
 
 def _groups(name: str, groups: Any) -> list[list[str]]:
     kinds = (list, tuple, set, frozenset)
-    if not isinstance(groups, list | tuple) or not all(isinstance(group, kinds) for group in groups):
+    if not isinstance(groups, list | tuple) or not all(
+        isinstance(group, kinds) and all(isinstance(feature, str) for feature in group) for group in groups
+    ):
         raise PlboostError(
             f"`{name}` must be lists of feature names, as [['a', 'b'], ['c']], not {groups!r}."
         )
-    return [sorted(group, key=str) for group in groups]
+    return list(map(sorted, groups))
 
 
 def _rows_or_off(is_row: Callable[[Sequence[Any]], bool], example: str) -> _Check:
