@@ -50,13 +50,19 @@ class Condition:
                 f"Put a date in single quotes: '{bare[0]}'."
             )
         nothing = schema.to_frame().lazy()
-        for moment in _compared_with_numbers(self._tree, nothing):
-            raise PlboostError(
-                f"`{self.option}` compares {moment.meta.output_name()!r}, a date or time, with a number. "
-                "Write the value in single quotes, such as '2025-03-10'."
-            )
+        for value, dtype in _compared_with_numbers(self._tree, nothing):
+            if dtype.is_temporal():  # Polars would compare a date's count of days since 1970.
+                raise PlboostError(
+                    f"`{self.option}` compares {value.meta.output_name()!r}, a date or time, with a number. "
+                    "Write the value in single quotes, such as '2025-03-10'."
+                )
         with attempting(f"filter by {self.sql!r}"):
             self.keep(nothing).collect()
+
+    def takes_for_number(self, name: str) -> bool:
+        """Whether it compares this column, as it stands, with a number."""
+        compared = _compared_with_numbers(self._tree, pl.LazyFrame(schema={name: pl.Int64}))
+        return any(value.meta.is_column() and value.meta.output_name() == name for value, _ in compared)
 
     def keep(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         return rows.sql(f"SELECT * FROM rows WHERE ({self.sql}\n)", table_name="rows")
@@ -75,8 +81,8 @@ class Condition:
         return Condition(_implied(self.sql, frozenset(names)), self.option)
 
 
-def _compared_with_numbers(node: pl.Expr, nothing: pl.LazyFrame) -> Iterator[pl.Expr]:
-    """Polars would compare a date's count of days since 1970."""
+def _compared_with_numbers(node: pl.Expr, nothing: pl.LazyFrame) -> Iterator[tuple[pl.Expr, pl.DataType]]:
+    """Each value that is compared with a number or with a list of them, and its type."""
 
     def dtype(part: pl.Expr) -> pl.DataType:
         try:
@@ -85,10 +91,11 @@ def _compared_with_numbers(node: pl.Expr, nothing: pl.LazyFrame) -> Iterator[pl.
             return pl.Null()
 
     parts = node.meta.pop()
-    if len(parts) == 2:
+    if len(parts) == 2 and dtype(node) == pl.Boolean:
         for one, other in (parts, parts[::-1]):
-            if dtype(one).is_temporal() and dtype(other).is_numeric() and dtype(node) == pl.Boolean:
-                yield one
+            against = dtype(other)
+            if (against.inner if isinstance(against, pl.List) else against).is_numeric():
+                yield one, dtype(one)
     for part in parts:
         yield from _compared_with_numbers(part, nothing)
 

@@ -64,8 +64,7 @@ class Job:
         #: Set if the checks fail, since a destination may reword an error that passes through it.
         self.refusal: CheckError | None = None
 
-        partition_by, storage = options.partition_by, options.storage_options
-        self._keys = (partition_by,) if isinstance(partition_by, str) else tuple(partition_by or ())
+        self._keys, storage = _partition_keys(options.partition_by), options.storage_options
         keep = None if options.keep is None else listed(options.keep)
         self.source = open_source(
             source,
@@ -169,6 +168,17 @@ def score(
             raise job.refusal or error from None
     log.info(report.headline)
     return report
+
+
+def _partition_keys(partition_by: object) -> tuple[str, ...]:
+    keys = () if partition_by is None else tuple(listed(partition_by))
+    for key in keys:
+        if not isinstance(key, str):
+            raise PlboostError(
+                f"`partition_by` takes column names, not {type(key).__name__}. "
+                "To partition by an expression, put it in `keep` and give its name."
+            )
+    return keys
 
 
 def _computed_from(keep: Sequence[object]) -> list[str]:

@@ -135,6 +135,8 @@ def test_an_existing_prediction_is_not_replaced_silently(out):
         (claims(), {"output": "class"}, "needs a model of classes"),
         (claims(), {"partition_by": "regoin"}, "Did you mean 'region'"),
         (claims(), {"partition_by": "age"}, "Cannot partition by 'age'"),
+        (claims(), {"partition_by": pl.col("region")}, "takes column names, not Expr"),
+        (claims(), {"partition_by": ["region", 3]}, "takes column names, not int"),
         (claims(), {"mode": "overwite"}, "Did you mean 'overwrite'"),
         (claims(), {"format": "orc"}, "Unknown output format"),
         (claims(), {"format": "iceberg"}, "iceberg://CATALOG"),

@@ -24,6 +24,7 @@ from plboost.io.publish.folder_parts import (
 )
 from plboost.io.publish.partition_names import Values, is_misread, keys_of, kind_of, parsed, value_of
 from plboost.io.publish.schemas import require_fit
+from plboost.io.sources.partitions import require_quoted
 from plboost.io.storage.failures import FAILURES
 
 _OWN_PART = re.compile(r"part-(\d+)-\d+\.parquet")
@@ -140,6 +141,7 @@ class FolderPlan:
                     f"{self.name} has a folder whose {key!r} is no {layout.schema[key]}, so `replace_where` "
                     "cannot test it. Cast that column to text, or move the folder away."
                 )
+            require_quoted([{key: text} for text in texts], {key: typed.dtype}, condition)
             values[key] = typed
         matches = condition.holds(pl.DataFrame(values))
         return {partition for partition, match in zip(partitions, matches, strict=True) if match}

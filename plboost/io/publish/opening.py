@@ -13,11 +13,20 @@ from plboost.io.publish.parquet_file import ParquetFile
 from plboost.io.publish.parquet_folder import ParquetFolder
 from plboost.io.sources import Source, listing, tables
 from plboost.io.storage.failures import without_secrets
-from plboost.io.storage.locations import StorageOptions, canonical, holds, is_file, is_remote, locate, suffix
+from plboost.io.storage.locations import (
+    StorageOptions,
+    canonical,
+    holds,
+    is_file,
+    is_remote,
+    is_web,
+    locate,
+    suffix,
+)
 
 OutputFormat = Literal["parquet", "delta", "iceberg"]
 
-_OTHER_FORMATS = {".json", ".jsonl", ".ndjson", ".xlsx", ".gz"}
+_OTHER_FORMATS = {".json", ".jsonl", ".ndjson", ".xls", ".xlsx", ".avro", ".orc", ".gz", ".zst"}
 _DATA_SUFFIXES = {*filter(None, listing.FORMATS), *_OTHER_FORMATS}
 
 
@@ -77,7 +86,7 @@ def _choose(target: Any, format: OutputFormat | None, common: dict[str, Any]) ->
         return IcebergDestination(**common, catalog=catalog, identifier=identifier)
 
     location, common["options"] = tables.delta_address(target, options)
-    if listing.is_web(location) or "*" in location:
+    if is_web(location) or "*" in location:
         raise PlboostError(f"Cannot write to {name}. Give one path, or the URL of an object store.")
     if table := listing.enclosing_table([canonical(location)], common["options"]):
         raise PlboostError(

@@ -1,6 +1,5 @@
 """CSV files as one table: their columns bound by name, and their text given types."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -21,7 +20,7 @@ from plboost.io.sources.listing import for_each
 from plboost.io.sources.looks import Looks, looks, sample, stacked
 from plboost.io.sources.loose import LooseFiles
 from plboost.io.sources.misfits import parse_or_refuse
-from plboost.io.sources.partitions import parse_folder_values, partition_dtypes
+from plboost.io.sources.partitions import PADDED, parse_folder_values, partition_dtypes
 from plboost.io.sources.strays import mended, plain_names
 from plboost.io.storage.failures import without_secrets
 from plboost.runtime.arrays import Ints
@@ -29,7 +28,6 @@ from plboost.runtime.progress import log
 
 _TEXT = Spelling(pl.String())
 _MOST_FILES_JOINED = 512
-_PADDED = re.compile(r"0\d+")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -126,7 +124,7 @@ class CsvFiles(LooseFiles):
             typed -= {
                 name
                 for name in used.difference(given, request.filtered)
-                if any(map(_PADDED.fullmatch, samples.get(name, ())))
+                if any(map(PADDED.fullmatch, samples.get(name, ())))
             }
         found = looks(samples, self.form.date_format)
         columns = {name: found.get(name, Looks(pl.String())) for name in names}

@@ -37,7 +37,13 @@ class CsvFormat:
     text_columns: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.separator is not None and len(self.separator.encode()) != 1:
+        if self.decimal_comma not in (None, True, False):
+            raise PlboostError(f"decimal_comma must be True or False, not {self.decimal_comma!r}.")
+        if not isinstance(self.date_format, str | None):
+            raise PlboostError(f"date_format must be text, such as '%d/%m/%Y', not {self.date_format!r}.")
+        if self.separator is not None and (
+            not isinstance(self.separator, str) or len(self.separator.encode()) != 1
+        ):
             raise PlboostError(f"The separator must be one ASCII character, not {self.separator!r}.")
         if not isinstance(self.skip_rows, int) or self.skip_rows < 0:
             raise PlboostError(f"skip_rows must be a whole number, 0 or more, not {self.skip_rows!r}.")
@@ -187,7 +193,10 @@ class CsvRows:
                     reached += int(is_start.sum())
                 if rows.height:
                     cells = pl.concat(rows[:, :width])
-                    cells = cells.set(cells.is_in(["", *self._form.null_values]), None)
+                    is_null = cells == ""
+                    if markers := list(self._form.null_values):
+                        is_null |= cells.is_in(markers) | cells.str.strip_chars().is_in(markers)
+                    cells = cells.set(is_null, None)
                     columns = {str(at): cells.slice(at * rows.height, rows.height) for at in range(width)}
                     yield pl.DataFrame(columns), texts
         if reached + 1 != len(self.texts):

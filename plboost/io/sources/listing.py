@@ -16,9 +16,9 @@ from plboost.io.storage.locations import (
     folders_above,
     is_file,
     is_remote,
+    is_web,
     suffix,
 )
-from plboost.io.storage.locations import is_web as is_web
 
 FileFormat: TypeAlias = Literal["parquet", "ipc", "csv"]
 T = TypeVar("T")

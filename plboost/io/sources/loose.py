@@ -10,7 +10,7 @@ from plboost.errors import PlboostError, suggest
 from plboost.io.conditions import Condition
 from plboost.io.sources.base import Dataset, Dtypes, Request, refused_when_read
 from plboost.io.sources.listing import enclosing_table
-from plboost.io.sources.partitions import may_match, partition_dtypes
+from plboost.io.sources.partitions import may_match, partition_dtypes, require_quoted
 from plboost.io.storage.locations import StorageOptions, canonical
 
 
@@ -41,6 +41,7 @@ class LooseFiles(Dataset):
         stored = self.stored_dtypes(self.files[kept[-1] if kept else last])
         if other := {key: stored[key] for key in dtypes if stored.get(key, dtypes[key]) != dtypes[key]}:
             kept = may_match(self.partitions, {**dtypes, **other}, condition)
+        require_quoted(self.partitions, {**dtypes, **other}, condition)
         return kept or [last]
 
     def stored_dtypes(self, file: str) -> Mapping[str, pl.DataType]:

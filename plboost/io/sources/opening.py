@@ -57,7 +57,8 @@ def scan(
     refuse_if_forked()
     if format is not None and format not in get_args(InputFormat):
         raise PlboostError(f"Unknown input format {format!r}. {suggest(format, get_args(InputFormat))}")
-    csv = CsvFormat(decimal_comma, date_format, separator, skip_rows, _each(null_values), _each(text_columns))
+    markers, texts = _each("null_values", null_values), _each("text_columns", text_columns)
+    csv = CsvFormat(decimal_comma, date_format, separator, skip_rows, markers, texts)
     dataset = _pin(path, format, version, csv, storage_options or None)
     if where is None:  # Otherwise only the files that it keeps are looked at.
         refuse_table_files(Source(dataset).name, dataset.files, dataset.options)
@@ -95,8 +96,13 @@ def _texts(options: Iterable[object]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(option for option in options if isinstance(option, str)))
 
 
-def _each(values: str | Sequence[str]) -> tuple[str, ...]:
-    return (values,) if isinstance(values, str) else tuple(values)
+def _each(option: str, values: str | Sequence[str] | None) -> tuple[str, ...]:
+    # Polars and pandas take a dict of markers by column, whose keys must not pass for the markers.
+    is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+    each: tuple[Any, ...] = () if values is None else tuple(values) if is_list else (values,)
+    if not all(isinstance(value, str) for value in each):
+        raise PlboostError(f"{option} takes text, or a list of texts, not {values!r}.")
+    return each
 
 
 def _pin(

@@ -11,9 +11,12 @@ from plboost.errors import PlboostError
 from plboost.io.conditions import Condition
 from plboost.io.sources.base import Dtypes
 from plboost.io.sources.cells import Spelling
-from plboost.io.sources.listing import fixed_part, is_web
+from plboost.io.sources.listing import fixed_part
+from plboost.io.storage.locations import is_web
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+#: A number that is text, since its zeros would be lost.
+PADDED = re.compile(r"0\d+")
 #: Each type, and what a first value must look like for it to be worth trying.
 _RECOGNISED = {
     pl.Int64(): r"-?\d+",
@@ -86,6 +89,19 @@ def parse_folder_values(cells: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 def folder_column(key: str, value: str | None, dtype: pl.DataType) -> pl.Expr:
     return pl.lit(parse_folder_values(pl.Series([value], dtype=pl.String), dtype)).first().alias(key)
+
+
+def require_quoted(
+    rows: Sequence[dict[str, str | None]], dtypes: Mapping[str, pl.DataType], condition: Condition
+) -> None:
+    """Polars reads `month = 9` as `month = '9'`, which would pass over the folder `month=09`."""
+    for key in (key for key in dtypes if dtypes[key] == pl.String and key in condition.columns):
+        padded = next(filter(PADDED.fullmatch, (row.get(key) or "" for row in rows)), None)
+        if padded and condition.takes_for_number(key):
+            raise PlboostError(
+                f"`{condition.option}` compares {key!r} with a number, but the folder {key}={padded} makes it "
+                f"text. Write values in single quotes, such as '{padded}', or use CAST({key} AS INT)."
+            )
 
 
 def may_match(

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
 from plboost.errors import PlboostError, import_extra
-from plboost.io.sources.listing import is_pattern, is_web, table_kind
-from plboost.io.storage.locations import StorageOptions, is_file, locate
+from plboost.io.sources.listing import is_pattern, table_kind
+from plboost.io.storage.locations import StorageOptions, is_file, is_web, locate
 from plboost.io.storage.logins import PROVIDER, delta_options, text_options
 
 Version: TypeAlias = int | str | datetime | None

@@ -230,7 +230,7 @@ def test_parquet_does_not_land_on_other_things(tmp_path):
         "table": "Delta format",
         "table/extra.parquet": "inside the Delta",
         "notes.md": "not a Parquet",
-        "a.csv": "mislead",
+        **dict.fromkeys(["a.csv", "a.csv.zst", "a.orc", "a.avro", "a.xls"], "mislead"),
     }
     for name, message in refused.items():
         with pytest.raises(pb.PlboostError, match=message):

@@ -233,3 +233,14 @@ def test_a_job_on_one_partitions_folder_stages_nothing_in_the_data_set(tmp_path,
 def test_only_a_data_files_suffix_means_a_file(tmp_path, name):
     claims_model().score(claims(), tmp_path / name)
     assert (tmp_path / name).is_file() == (name in ("a.parquet", "b.PQ"))
+
+
+def test_replace_where_with_a_number_does_not_pass_over_a_padded_folder(tmp_path):
+    rows, out = claims(4).with_columns(month=pl.Series(["09", "10"] * 2)), tmp_path / "out"
+    claims_model().score(rows, out, partition_by="month")
+    october = rows.filter(month="10")
+    with pytest.raises(pb.PlboostError, match="month=09 makes it text"):
+        claims_model().score(october, out, mode="overwrite", replace_where="month IN (9, 10)")
+    assert len(pl.read_parquet(out)) == 4
+    claims_model().score(october, out, mode="overwrite", replace_where="month IN ('09', '10')")
+    assert [folder.name for folder in out.iterdir()] == ["month=10"]

@@ -113,3 +113,20 @@ def test_a_source_tells_its_filter(tmp_path):
     source = pb.scan(ROWS, where=f"{LAST} AND age > 30")
     assert (source.filter_columns, source.version) == ({"day", "age"}, None)
     assert pb.scan(ROWS).filter_columns == set()
+
+
+@pytest.mark.parametrize("format", ["parquet", "csv"])
+def test_a_number_does_not_pass_over_a_padded_folder(tmp_path, format):
+    for month in (9, 10):
+        (folder := tmp_path / f"month={month:02}").mkdir()
+        getattr(pl.DataFrame({"id": [month]}), f"write_{format}")(folder / f"rows.{format}")
+    for where in ["month = 9", "9 <> month", "id > 0 AND month IN (9, 10)", "month >= 9"]:
+        with pytest.raises(pb.PlboostError, match="month=09 makes it text"):
+            pb.scan(tmp_path, where=where).frame.collect()
+    for where in [
+        "month = '09'",
+        "CAST(month AS INT) = 9",
+        "month IN ('09') AND id = 9",
+        "LEFT(month, 1) = '0'",
+    ]:
+        assert pb.scan(tmp_path, where=where).frame.collect().rows() == [(9, "09")]

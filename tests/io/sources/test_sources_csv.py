@@ -356,3 +356,26 @@ def test_the_one_faulty_file_among_many_is_named(tmp_path, row, message):
 
 def test_true_and_false_serve_where_numbers_are_wanted(read):
     assert read("late,x\ntrue,1\nFalse,2\n", {"late": pl.Float64()})["late"].to_list() == [1.0, 0.0]
+
+
+def test_a_padded_marker_is_missing_too(tmp_path):
+    (file := tmp_path / "rows.csv").write_text("a, b, c\n1, -, x\n2, 3,- \n4, 7, y\n8, 6,\n")
+    rows = scan(file, null_values="-", text_columns=None).frame.collect().rows()
+    assert rows == [(1, None, "x"), (2, 3, None), (4, 7, "y"), (8, 6, None)]
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [
+        ("null_values", {"rooms": "-"}),
+        ("null_values", [-999]),
+        ("text_columns", 1),
+        ("decimal_comma", "no"),
+        ("date_format", 5),
+        ("separator", 9),
+    ],
+)
+def test_an_option_of_the_wrong_type_is_named(tmp_path, option, value):
+    (file := tmp_path / "rows.csv").write_text(CLEAN)
+    with pytest.raises(PlboostError, match=f"{option} (must be|takes)"):
+        scan(file, **{option: value})
