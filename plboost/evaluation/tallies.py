@@ -107,7 +107,7 @@ class Curves:
 
 
 def areas(steps: Iterator[Steps], curves: int) -> Floats:
-    """[area, curve]: those under the ROC, precision-recall and gains curves."""
+    """[area, curve]: those under the ROC, precision-recall and gains curves. The last needs a total above 0."""
     sums = np.zeros((6, curves))
     for step in steps:
         # Rows that tie have half of each other before them.
@@ -118,7 +118,9 @@ def areas(steps: Iterator[Steps], curves: int) -> Floats:
         terms = (step.found, step.size, missed, *strips)
         sums[:, first : last + 1] += [np.bincount(step.curve - first, term) for term in terms]
     found, size, missed, roc, precise, gains = sums
-    return np.array([roc / (found * missed), precise / found, gains / (found * size)])
+    return np.array(
+        [roc / (found * missed), precise / found, np.where(found > 0, gains / (found * size), np.nan)]
+    )
 
 
 class Queries:

@@ -108,6 +108,13 @@ def test_gini_is_twice_the_area_between_the_lorenz_curve_and_the_diagonal():
     )
 
 
+def test_gini_needs_a_total_above_zero():
+    """Shares of a negative total would make the best order score worst."""
+    y = np.array([-3.0, -2.0, 1.0])
+    assert np.isnan(value("gini", NUMBER, y, y[None]))
+    assert value("gini", NUMBER, y + 3, y[None]) == pytest.approx(8 / 15)
+
+
 @settings(max_examples=10)
 @draws
 def test_ndcg(rng, decimals):
