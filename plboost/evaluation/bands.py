@@ -46,7 +46,7 @@ def actual_vs_predicted(
     Numbers and times are cut into bands of equal exposure. Categories with the most exposure get a band each.
     """
     source, schema = _opened(scorer, record, data, column, storage_options)
-    require_columns([column], schema, "`column`")
+    require_columns([column], schema, "`by`")
     if schema[column].is_nested():
         raise PlboostError(
             f"Column {column!r} has dtype {schema[column]}, which has no bands. Unpack a part of it."

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from plboost.data.roles import label_text
 from plboost.errors import PlboostError, suggest
 from plboost.evaluation.evaluate import Kind, kind_of
+from plboost.evaluation.groups import listed
 from plboost.evaluation.judged import Judged
 from plboost.evaluation.labelled import judged, labelled_batches
 from plboost.evaluation.tallies import Curves, Steps, areas
@@ -64,9 +66,14 @@ def class_code(outputs: Outputs, label: Any) -> int:
         return len(known) - 1
     if not isinstance(outputs, Classes):
         raise PlboostError("`label` chooses a class, but this model predicts no named classes. Leave it out.")
-    if str(label) not in known:
-        raise PlboostError(f"The model has no class {label!r}. {suggest(str(label), known)}")
-    return known.index(str(label))
+    if (name := str(label)) not in known and isinstance(label, bool | float | np.bool_ | np.floating):
+        given = pl.DataFrame(
+            {"label": np.array([label])}
+        )  # as a target would read: True is "true", 1.0 is "1"
+        name = str(given.select(label_text("label", given.dtypes[0])).item())
+    if name not in known:
+        raise PlboostError(f"The model has no class {label!r}. {suggest(name, known)}")
+    return known.index(name)
 
 
 def _judged_batches(scorer: Scorer, record: Record, data: Any, options: StorageOptions) -> Iterator[Judged]:
@@ -149,7 +156,7 @@ def thresholds(
     """What comes of flagging the rows whose probability reaches each threshold."""
     require_kind(scorer, record, "A table by threshold", "classes")
     code = class_code(scorer.booster.outputs, label)
-    given = _THRESHOLDS if at is None else list(at) if isinstance(at, Iterable) else [at]
+    given = _THRESHOLDS if at is None else listed(at)
     for threshold in given:
         require_between("at", threshold, 0, 1, closed=True)
     cuts = np.unique(np.array(given, np.float64))

@@ -90,6 +90,14 @@ def test_thresholds(people, binary):
     assert of(tables.thresholds, binary, people, at=1)["precision"].to_list() == [None]
 
 
+def test_a_label_may_be_given_as_the_target_holds_it(people):
+    for target, label, name in [(pl.col("event"), False, "false"), (pl.col("event") + 1.0, 1.0, "1")]:
+        rows = people.with_columns(y=target)
+        model = pb.fit(rows, "y", features="x", loss="softmax", n_estimators=2)
+        assert_frame_equal(model.thresholds(rows, label=label), model.thresholds(rows, label=name))
+        assert model.thresholds(rows, 0, label=label)["true_positives"].item() == (~people["event"]).sum()
+
+
 def test_confusion_of_two_classes(people, binary):
     found = of(tables.confusion, binary, people)
     expected = oracle.confusion_matrix(
@@ -165,8 +173,9 @@ def test_what_does_not_suit_is_refused(people, binary):
         (tables.lorenz, binary, [people], {}, "predicts classes"),
         (tables.lorenz, numbers, [people], {}, "quantile set"),
         (tables.thresholds, binary, [people], {"at": [50]}, "`at` must be a number from 0 to 1"),
+        (tables.thresholds, binary, [people], {"at": "0.5"}, "not '0.5'"),
         (tables.thresholds, binary, [people], {"label": "cat"}, "no named classes"),
-        (actual_vs_predicted, binary, [people, "regio"], {}, "Did you mean 'region'"),
+        (actual_vs_predicted, binary, [people, "regio"], {}, "no `by` column 'regio'. Did you mean 'region'"),
         (actual_vs_predicted, binary, [people, "x"], {"bins": 0}, "`bins`"),
         (double_lift, binary, [people, "x"], {}, "negative in"),
         (double_lift, binary, [people, "pet"], {}, "dtype String"),

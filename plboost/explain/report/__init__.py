@@ -1,9 +1,10 @@
 """One HTML page about a model. Its charts are inline SVG, so it runs no script and fetches nothing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from plboost.errors import PlboostError
+from plboost.evaluation.groups import listed
 from plboost.evaluation.labelled import open_labelled
 from plboost.explain.report.layout import page
 from plboost.explain.report.sections import Sections
@@ -25,7 +26,7 @@ def write_report(
     source = open_labelled(scorer, record, data, options, other).source
     if canonical(locate(path)) in map(canonical, source.dataset.places()):
         raise PlboostError(f"{path} is the data itself. Give the report a file of its own.")
-    kept = list(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
+    kept = listed(keep)
     if not all(isinstance(name, str) for name in kept):
         raise PlboostError(f"`keep` takes column names, not {keep!r}.")
     body = Sections(scorer, record, source).all(kept, other)
