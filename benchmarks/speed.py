@@ -90,15 +90,24 @@ def time_fit(problem, contender):
     return seconds, problem.error(contender.predict(model, contender.prepare(problem.test)))
 
 
-def compare_fit(name, problem, peers):
+def compare_fit(name, problem, peers, repeats):
+    """A shared machine's speed drifts, so plboost and the fastest peer take turns. The median pair counts."""
     plboost(problem, n_estimators=2, **UNSAMPLED).fit()  # loads or compiles the kernels
-    seconds, error = time_fit(problem, plboost(problem, **UNSAMPLED))
-    contenders = ((peer, PEERS[peer](problem)) for peer in dict.fromkeys(["LightGBM", *peers]))
-    found = {peer: time_fit(problem, contender) for peer, contender in contenders if contender}
+    ours = plboost(problem, **UNSAMPLED)
+    contenders = {peer: PEERS[peer](problem) for peer in ["LightGBM", *peers]}
+    found = {peer: time_fit(problem, contender) for peer, contender in contenders.items() if contender}
     fastest, unit = min(found, key=found.get), found["LightGBM"][1]
+    seconds, error = time_fit(problem, ours)
+    pairs = [(seconds, found[fastest][0])]
+    for _ in range(repeats - 1):
+        theirs = time_fit(problem, contenders[fastest])[0]
+        pairs.append((time_fit(problem, ours)[0], theirs))
+    pairs.sort(key=lambda pair: pair[1] / pair[0])
+    spread = ", ".join(f"{theirs / own:.2f}" for own, theirs in pairs)
     each = (f"{peer} {spent:.3g} s, loss {loss / unit:.3f}" for peer, (spent, loss) in found.items())
-    note = "; ".join([f"loss {error / unit:.3f} of LightGBM's", *each])
-    return Result(f"Fit {name}", seconds, fastest, found[fastest][0], note=note)
+    note = "; ".join([f"ratios {spread}", f"loss {error / unit:.3f} of LightGBM's", *each])
+    seconds, theirs = pairs[(repeats - 1) // 2]
+    return Result(f"Fit {name}", seconds, fastest, theirs, note=note)
 
 
 def wanted(name, args):
@@ -108,7 +117,7 @@ def wanted(name, args):
 def results(args):
     for name, make in fit_cases(args.seed, args.data).items():
         if wanted(f"Fit {name}", args):
-            yield compare_fit(name, make(), args.peers)
+            yield compare_fit(name, make(), args.peers, args.repeats)
 
 
 def parse_arguments(description):
@@ -116,6 +125,7 @@ def parse_arguments(description):
     parser.add_argument("--data", type=Path, help="a folder with nyc_flights, fremtpl2_freq and catalog.json")
     parser.add_argument("--only", nargs="+", help="run the rows whose name holds one of these")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="to fit, beside LightGBM")
+    parser.add_argument("--repeats", type=int, default=3, help="of each fit, in turns with the fastest peer")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--chart", help="where run.py writes its chart")
     return parser.parse_args()
