@@ -111,7 +111,7 @@ def _integrate(
         sums[i] += passed if state[i] == on_path else failed
 
 
-@kernel
+@subkernel
 def _empty(
     values: Floats, queues: _Queues, feature: int, out: Floats, column: int, first: int, rows: int
 ) -> None:
