@@ -4,8 +4,8 @@
 
 The fit runs on one thread, cut into the tasks that it would have on that many cores. Each task is timed, and each
 group of tasks is charged the time until its last one would end. A Polars query of a round is taken as a task for
-each chunk or leaf, on one core fewer: Polars wakes its threads while the caller still holds a core, so two of
-them usually share one. Of a task on the Python pool, only its kernels and sorts run beside others.
+each chunk or leaf, on one core fewer: on two cores a query's CPU time is often no more than its wall time, as if
+its threads shared one. Of a task on the Python pool, only its kernels and sorts run beside others.
 All else counts as serial: time under the GIL, and Polars' reading and surveying too.
 The model ignores memory bandwidth, and caches that cores share.
 """

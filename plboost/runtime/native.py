@@ -23,6 +23,12 @@ def element(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> An
     return builder.gep(fields.data, [index])
 
 
+def repeated(builder: Any, value: Any, lanes: int) -> Any:
+    """A vector with this value in every lane."""
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, _WORD(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
+
+
 def prefetch(builder: Any, place: Any, *, to_write: bool = False) -> None:
     """Begin to fetch a line into the cache. It is only a hint, so `place` may be past an array's end."""
     options = [ir.IntType(32)(option) for option in (int(to_write), 3, 1)]  # to keep, as data

@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from plboost.runtime.native import prefetch
+from plboost.runtime.native import prefetch, repeated
 from plboost.scoring.program import OUTPUTS_ADDED_TOGETHER
 
 BLOCK_ROWS = 1024
@@ -54,12 +54,6 @@ def _store(builder: Any, value: Any, address: Any, index: Any = 0) -> None:
     builder.store(value, _at(builder, address, value.type, index), align=1)
 
 
-def _repeated(builder: Any, value: Any) -> Any:
-    kind = ir.VectorType(value.type, 64)
-    first = builder.insert_element(kind(ir.Undefined), value, _WORD(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), 64)(None))
-
-
 @_operation
 def prefetch_block(builder: Any, lane: Any) -> None:
     """Start to fetch a block's bytes. Past the end of the array this does no harm."""
@@ -70,7 +64,7 @@ def prefetch_block(builder: Any, lane: Any) -> None:
 @_operation
 def mask_above(builder: Any, view: Any, bits: Any, cut: Any, mask: Any) -> None:
     """Bit i of `mask` = view[i] & bits > cut."""
-    bits, cut = _repeated(builder, bits), _repeated(builder, cut)
+    bits, cut = repeated(builder, bits, 64), repeated(builder, cut, 64)
     for word in range(MASK_WORDS):
         above = builder.icmp_unsigned(">", builder.and_(_load(builder, view, cut.type, word), bits), cut)
         _store(builder, builder.bitcast(above, _WORD), mask, word)
@@ -105,7 +99,7 @@ def take_numbers(builder: Any, masks: Any, count: Any, numbers: Any) -> None:
             builder.store(short(None), total)
         with cgutils.for_range(builder, count) as bit:
             mask = _at(builder, masks, _MASK, bit.index)
-            value = _repeated(builder, builder.trunc(builder.shl(_WORD(1), bit.index), short.element))
+            value = repeated(builder, builder.trunc(builder.shl(_WORD(1), bit.index), short.element), 64)
             for word, total in zip(words, sums, strict=True):
                 flags, before = (
                     builder.bitcast(_load(builder, mask, _WORD, word), _FLAGS),

@@ -20,11 +20,11 @@ from plboost.training.growth.nodes import HISTOGRAM_STRIDE, GrownTree, Layout, S
 from plboost.training.growth.packing import Scales, pack
 from plboost.training.growth.routing import Routes, descend, plan_routes
 from plboost.training.growth.sparse import Sparse
+from plboost.training.growth.vectors import ROWS_TOGETHER
 
 _CELLS_FOR_A_THREAD = 1 << 15
 # With a few tasks each, threads that are slower than the others delay them less.
 _CELLS_FOR_A_FURTHER_TASK = 1 << 21
-_LINE = 64
 _SPARE_ROOM = 1.05  # for a sample, whose size varies from round to round
 _NO_KEYS = np.empty(0, np.uint32)
 
@@ -51,7 +51,7 @@ class GrowingRows:
         # What a sample leaves untouched takes no memory.
         cell_bytes = 8 * packing.packed_words
         sampled_bytes = (at.itemsize + len(codes)) * self.is_sample
-        self._memory = aligned(np.uint8, (len(at) + _LINE) * (cell_bytes + sampled_bytes))
+        self._memory = aligned(np.uint8, (len(at) + ROWS_TOGETHER) * (cell_bytes + sampled_bytes))
         #: [word, row]. Once a tree is grown its cells are finished with, and its leaves may use their memory.
         self.room = self._memory[: len(at) * cell_bytes].view(np.float64).reshape(packing.packed_words, -1)
         self._words, self._codes, self._at = self.room.view(np.int64).ravel(), codes, at
@@ -82,7 +82,7 @@ class GrowingRows:
 
     def _make_room_for_sample(self, rows: int) -> None:
         """Its cells, nodes and codes lie close together, mostly in the memory that the leaves need anyway."""
-        rows, columns = rows + -rows % _LINE, len(self._all_codes)
+        rows, columns = rows + -rows % ROWS_TOGETHER, len(self._all_codes)
         sizes = 8 * self._layout.packing.packed_words, self._at.itemsize, columns
         words, at, codes, _ = np.split(self._memory, rows * np.cumsum(sizes))
         self._words, self._at = words.view(np.int64), at.view(self._at.dtype)
@@ -109,12 +109,8 @@ class GrowingRows:
 
     def _calls(self, step: Step) -> RowCalls:
         """These take whatever `step` holds when they run."""
-        codes, n_rows, at, (_, parts_for, bundles) = (
-            self._codes,
-            self._own_starts[-1:],
-            self._at,
-            self.histograms,
-        )
+        codes, n_rows, at = self._codes, self._own_starts[-1:], self._at
+        _, parts_for, bundles = self.histograms
         rows = codes, bundles.sizes, self._sparse, n_rows, self._words.view(self._cell), at
         sums = (
             self._packed.ravel().view(self._cell),

@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from plboost.runtime.native import element, prefetch
+from plboost.runtime.native import element, prefetch, repeated
 
 BINS_TOGETHER, ROWS_TOGETHER = 8, 64
 _MOST_WORDS, _SET_BYTES = 3, 32
@@ -64,11 +64,6 @@ def accumulate(_typing: Any, cells: Any, n_bins: Any, out: Any) -> Any:
     return types.void(cells, types.int64, out), generate
 
 
-def _repeated(builder: Any, value: Any, lanes: int) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, 1)(None), value, _LANE(0))
-    return _pick(builder, first, [0] * lanes)
-
-
 def _look_up(builder: Any, table: Any, places: Any) -> Any:
     """LLVM makes one byte shuffle of this, where the processor has one."""
     found = table.type(None)
@@ -82,7 +77,7 @@ def _is_among(context: Any, builder: Any, kind: Any, flags: Any) -> Callable[[An
     """A test of _SET_BYTES bytes at a time, against the set that has these 256 flags."""
 
     def each(number: int) -> Any:
-        return _repeated(builder, _BYTE(number), _SET_BYTES)
+        return repeated(builder, _BYTE(number), _SET_BYTES)
 
     members = each(0)  # byte b is bit b // 32 of member b % 32
     for bit in range(8):
@@ -101,10 +96,8 @@ def _descend(
     context: Any, builder: Any, signature: Any, given: Any, goes_right: Callable[[Any], Any], lanes: int
 ) -> None:
     """For the arguments (column, parent, left, at, ...)."""
-    (column, _, _, at), (parents, lefts) = (
-        signature.args[:4],
-        (_repeated(builder, n, lanes) for n in given[1:3]),
-    )
+    column, at = signature.args[0], signature.args[3]
+    parents, lefts = (repeated(builder, node, lanes) for node in given[1:3])
     rows = context.make_array(at)(context, builder, given[3]).nitems
     with cgutils.for_range_slice(builder, _WORD(0), rows, _WORD(lanes)) as (i, _):
         bins = builder.load(_vector_at(context, builder, column, given[0], i, lanes), align=1)
@@ -131,7 +124,7 @@ def descend_by_cut(_typing: Any, column: Any, parent: Any, left: Any, at: Any, s
     """The same, to `left + (bin - shift > cut)`. A shift of 1 wraps the missing bin round to the top."""
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        shifts, cuts = (_repeated(builder, each, ROWS_TOGETHER) for each in given[4:])
+        shifts, cuts = (repeated(builder, each, ROWS_TOGETHER) for each in given[4:])
 
         def test(bins: Any) -> Any:
             return builder.icmp_unsigned(">", builder.sub(bins, shifts), cuts)
@@ -146,10 +139,8 @@ def list_flagged(_typing: Any, at: Any, flags: Any, out: Any) -> Any:
     """Write to `out` each i for which `flags[at[i] % 256]`, and count them. The rows fill whole vectors."""
 
     def generate(context: Any, builder: Any, _signature: Any, given: Any) -> Any:
-        is_flagged, count = (
-            _is_among(context, builder, flags, given[1]),
-            cgutils.alloca_once_value(builder, _WORD(0)),
-        )
+        is_flagged = _is_among(context, builder, flags, given[1])
+        count = cgutils.alloca_once_value(builder, _WORD(0))
         kind = types.Array(types.uint8, 1, "C", readonly=True)
         table = context.make_constant_array(builder, kind, _PLACES_OF_BITS.ravel())
         rows = context.make_array(at)(context, builder, given[0]).nitems
@@ -157,7 +148,7 @@ def list_flagged(_typing: Any, at: Any, flags: Any, out: Any) -> Any:
             nodes = builder.load(_vector_at(context, builder, at, given[0], i, _SET_BYTES), align=1)
             low_bytes = builder.trunc(nodes, ir.VectorType(_BYTE, _SET_BYTES))
             bits = builder.zext(builder.bitcast(is_flagged(low_bytes), _LANE), _WORD)
-            firsts = _repeated(builder, builder.trunc(i, _LANE), 8)
+            firsts = repeated(builder, builder.trunc(i, _LANE), 8)
             for first in range(0, _SET_BYTES, 8):
                 byte = builder.and_(builder.lshr(bits, _WORD(first)), _WORD(255))
                 places = _vector_at(context, builder, kind, table, builder.mul(byte, _WORD(8)), 8)
@@ -165,7 +156,7 @@ def list_flagged(_typing: Any, at: Any, flags: Any, out: Any) -> Any:
                 listed = builder.load(count)
                 builder.store(places, _vector_at(context, builder, out, given[2], listed, 8), align=1)
                 builder.store(builder.add(listed, builder.ctpop(byte)), count)
-                firsts = builder.add(firsts, _repeated(builder, _LANE(8), 8))
+                firsts = builder.add(firsts, repeated(builder, _LANE(8), 8))
         return builder.load(count)
 
     return types.int64(at, flags, out), generate

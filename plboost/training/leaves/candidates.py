@@ -97,10 +97,8 @@ def _keep_of_span(
     used: Ints,
 ) -> None:
     """Spans take their `places` in `kept` as they finish. The last entry is the next free place."""
-    (values, weights), own = (
-        _values_and_weights(columns, span, starts[span + 1] - starts[span]),
-        scratch[member],
-    )
+    values, weights = _values_and_weights(columns, span, starts[span + 1] - starts[span])
+    own = scratch[member]
     used[span] = count = _keep(values, weights, grid, first, last, own[0], own[1], buckets[span])
     places[span] = place = fetch_add(places, len(places) - 1, count)
     for i in range(count):
